@@ -1,0 +1,1 @@
+"""Knobs, the spaces they span, and spaces recorded on real hardware."""

@@ -1,0 +1,1 @@
+"""The sketch language, and the sketches that ship with the tuner."""

@@ -1,0 +1,1 @@
+"""An autotuner for Qualcomm Hexagon NPU kernels."""

@@ -1,0 +1,1 @@
+"""The search. It knows a space and an evaluator, and nothing of Hexagon."""

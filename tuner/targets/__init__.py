@@ -1,0 +1,1 @@
+"""The places where a kernel can be timed."""

@@ -1,0 +1,79 @@
+"""What every target provides."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from search_spaces.knobs import Config
+from tuner.compiler.kernel import Kernel
+from tuner.outcome import Timing
+from tuner.task import Task
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """One line of `sketch-tune doctor`."""
+
+    name: str
+    met: bool
+    detail: str  # what was found, or what is missing and how to get it
+
+
+@dataclass(frozen=True)
+class Station:
+    """A board, or anything else that can time only one kernel at once."""
+
+    name: str
+    vtcm_bytes: int | None = None  # when it is known
+
+
+@dataclass(frozen=True)
+class Build:
+    """A compiled candidate. It holds bytes and no paths, because it may be timed on another machine."""
+
+    config: Config
+    kernel: Kernel
+    vtcm_bytes: int  # of the compiler's output
+    files: Mapping[str, bytes] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Measurement:
+    samples_us: tuple[float, ...]  # without warm-up
+    verified: bool = False  # the target itself compared the output with the reference
+
+
+class StationLost(Exception):
+    """The station failed, not the candidate, which should be timed again there or elsewhere."""
+
+
+class Target(Protocol):
+    """Plain settings that can be sent to a worker.
+
+    `build` and `time` run in a child process that is killed, with all its children, at the time limit.
+    `folder` is empty on entry and removed afterwards. Both raise `CandidateFailure`.
+    """
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def timing(self) -> Timing: ...
+
+    @property
+    def noisy(self) -> bool:
+        """Whether timing the same kernel twice can give two answers."""
+
+    def requirements(self) -> list[Requirement]:
+        """Checks the set-up. It is quick and never raises."""
+
+    def identity(self, task: Task) -> Mapping[str, str]:
+        """Whatever about this target changes a time. It is part of the store's key."""
+
+    def stations(self) -> tuple[Station, ...]:
+        """Where timings must take turns. With none, any worker may time at any moment."""
+
+    def build(self, task: Task, config: Config, kernel: Kernel, folder: Path) -> Build: ...
+
+    def time(self, task: Task, build: Build, station: Station | None, folder: Path) -> Measurement: ...
