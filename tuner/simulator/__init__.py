@@ -1,0 +1,1 @@
+"""The built-in simulator: packets counted in the compiled code, and events for DMA, threads and HMX."""
