@@ -1,6 +1,7 @@
 """What became of a candidate. A failure is a status and a reason, never a number."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from search_spaces.knobs import Config
@@ -32,6 +33,9 @@ class Outcome:
     vtcm_bytes: int | None = None
     predicted_us: float | None = None  # what the model expected beforehand; never shown as a time
     verified: bool = False  # its output has matched the reference at the full shape
+    identity: str | None = None  # of its kernel, if it compiled
+    features: Mapping[str, float] = field(default_factory=dict)  # so that later runs need not compile it
+    timings: int = 1  # how many separate timings `time_us` pools; above 1 only for a finalist
 
 
 class CandidateFailure(Exception):

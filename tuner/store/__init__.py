@@ -1,0 +1,1 @@
+"""Every outcome, in one SQLite file in the results folder."""

@@ -1,0 +1,125 @@
+"""What the store holds. Times of day are seconds since the Unix epoch."""
+
+import hashlib
+import json
+import time
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cached_property
+from typing import Any
+
+from search_spaces.knobs import Config
+from tuner.outcome import Outcome, Timing
+
+
+def canonical(data: Mapping[str, Any]) -> str:
+    """One spelling for equal data, so that it can be hashed and compared as text."""
+    return json.dumps(dict(data), sort_keys=True, separators=(",", ":"))
+
+
+def new_id() -> str:
+    """Random, so that stores from different machines merge without clashes or duplicates."""
+    return uuid.uuid4().hex
+
+
+@dataclass(frozen=True)
+class TaskKey:
+    """All that changes a time, apart from the config. The parts are kept to explain what went stale."""
+
+    sketch: str  # the name after `sketch`
+    sketch_digest: str  # of the parsed sketch, without its comments, tiling table and ranges
+    shape: Mapping[str, int]
+    dtypes: Mapping[str, str]  # by tensor
+    target: str
+    target_identity: Mapping[str, str]  # the simulator's version, the board's model, the command...
+    arch: str
+    arch_constants: Mapping[str, Any]
+    compiler: str
+
+    @cached_property
+    def digest(self) -> str:
+        # Format 1 fixes this list: another one would orphan every stored row.
+        parts = [
+            self.sketch,
+            self.sketch_digest,
+            canonical(self.shape),
+            canonical(self.dtypes),
+            self.target,
+            canonical(self.target_identity),
+            self.arch,
+            canonical(self.arch_constants),
+            self.compiler,
+        ]
+        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:24]
+
+
+@dataclass(frozen=True)
+class StoredTask:
+    key: TaskKey
+    source: str  # the sketch's text when it was last tuned
+    timing: Timing
+    created_at: float = field(default_factory=time.time)
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What a verdict may rest on. None of it changes a time, so none of it is in the key."""
+
+    vtcm_budget_bytes: int
+    timeout_s: float
+    reference: str | None = None  # the user's function and a digest of its file; None for the interpreter
+    tolerance: float | None = None  # None for the default of the element type
+
+    def checks_like(self, other: "Limits") -> bool:
+        return (self.reference, self.tolerance) == (other.reference, other.tolerance)
+
+
+@dataclass(frozen=True)
+class Row:
+    """One outcome. Rows are only ever added: a later one for the same config supersedes an earlier one."""
+
+    task: str  # `TaskKey.digest`
+    run: str
+    outcome: Outcome
+    limits: Limits
+    station: str | None = None  # the board that timed it
+    recorded_at: float = field(default_factory=time.time)
+    id: str = field(default_factory=new_id)
+
+
+class RunState(StrEnum):
+    STARTED = "started"  # still going, or killed
+    FINISHED = "finished"
+    STOPPED = "stopped"  # by a signal or an error
+
+
+@dataclass(frozen=True)
+class Winner:
+    """The best config of a run. Its output has matched the reference."""
+
+    config: Config
+    time_us: float
+    vtcm_bytes: int
+    samples_us: tuple[float, ...] = ()
+    interval_us: tuple[float, float] | None = None  # 95% confidence, on a noisy target
+
+
+@dataclass(frozen=True)
+class Run:
+    """One command's work on one task."""
+
+    task: str  # `TaskKey.digest`
+    command: str  # "tune", "measure" or "refresh"
+    limits: Limits
+    settings: Mapping[str, Any] = field(default_factory=dict)  # trials, strategy, seed, fixed knobs...
+    host: str = ""
+    state: RunState = RunState.STARTED
+    measurements: int = 0  # candidates timed by this run
+    winner: Winner | None = None
+    default_us: float | None = None  # the time of the untuned config
+    findings: Mapping[str, Any] = field(default_factory=dict)  # the size of the space, a regression...
+    started_at: float = field(default_factory=time.time)
+    finished_at: float | None = None
+    id: str = field(default_factory=new_id)

@@ -1,0 +1,219 @@
+"""Format 1: the tables, and how records map to them. Structured values are JSON, never pickles."""
+
+import json
+import sqlite3
+from dataclasses import asdict
+from typing import Any
+
+from tuner.outcome import Outcome, Status, Timing
+from tuner.store.records import Limits, Row, Run, RunState, StoredTask, TaskKey, Winner, canonical
+
+FORMAT = 1
+APPLICATION_ID = int.from_bytes(b"SkTn")
+
+TABLES = (
+    """CREATE TABLE tasks (
+        id TEXT PRIMARY KEY,
+        sketch TEXT NOT NULL,
+        sketch_digest TEXT NOT NULL,
+        shape TEXT NOT NULL,
+        dtypes TEXT NOT NULL,
+        target TEXT NOT NULL,
+        target_identity TEXT NOT NULL,
+        arch TEXT NOT NULL,
+        arch_constants TEXT NOT NULL,
+        compiler TEXT NOT NULL,
+        source TEXT NOT NULL,
+        timing TEXT NOT NULL,
+        created_at REAL NOT NULL
+    )""",
+    """CREATE TABLE runs (
+        id TEXT PRIMARY KEY,
+        task TEXT NOT NULL,
+        command TEXT NOT NULL,
+        vtcm_budget_bytes INTEGER NOT NULL,
+        timeout_s REAL NOT NULL,
+        reference TEXT,
+        tolerance REAL,
+        settings TEXT NOT NULL,
+        host TEXT NOT NULL,
+        state TEXT NOT NULL,
+        measurements INTEGER NOT NULL,
+        winner TEXT,
+        default_us REAL,
+        findings TEXT NOT NULL,
+        started_at REAL NOT NULL,
+        finished_at REAL
+    )""",
+    """CREATE TABLE outcomes (
+        id TEXT PRIMARY KEY,
+        task TEXT NOT NULL,
+        run TEXT NOT NULL,
+        config TEXT NOT NULL,
+        status TEXT NOT NULL,
+        reason TEXT,
+        time_us REAL,
+        samples_us TEXT NOT NULL,
+        vtcm_bytes INTEGER,
+        predicted_us REAL,
+        verified INTEGER NOT NULL,
+        vtcm_budget_bytes INTEGER NOT NULL,
+        timeout_s REAL NOT NULL,
+        reference TEXT,
+        tolerance REAL,
+        kernel TEXT,
+        features TEXT NOT NULL,
+        timings INTEGER NOT NULL,
+        station TEXT,
+        recorded_at REAL NOT NULL
+    )""",
+    "CREATE INDEX runs_by_task ON runs (task, started_at)",
+    "CREATE INDEX outcomes_by_task ON outcomes (task, recorded_at)",
+)
+
+Columns = dict[str, Any]
+
+
+def _json(data: object) -> str:
+    """Keeps the order of keys, so that shapes and configs read as the sketch spells them."""
+    return json.dumps(data, separators=(",", ":"))
+
+
+def _text(text: str | None) -> str | None:
+    """A tool's output may hold bytes that are not UTF-8, which SQLite would refuse."""
+    return None if text is None else text.encode(errors="replace").decode()
+
+
+def _limits(columns: sqlite3.Row) -> Limits:
+    return Limits(
+        columns["vtcm_budget_bytes"], columns["timeout_s"], columns["reference"], columns["tolerance"]
+    )
+
+
+def encode_task(task: StoredTask) -> Columns:
+    key = task.key
+    return {
+        "id": key.digest,
+        "sketch": key.sketch,
+        "sketch_digest": key.sketch_digest,
+        "shape": _json(dict(key.shape)),
+        "dtypes": _json(dict(key.dtypes)),
+        "target": key.target,
+        "target_identity": canonical(key.target_identity),
+        "arch": key.arch,
+        "arch_constants": canonical(key.arch_constants),
+        "compiler": key.compiler,
+        "source": task.source,
+        "timing": task.timing.value,
+        "created_at": task.created_at,
+    }
+
+
+def decode_task(columns: sqlite3.Row) -> StoredTask:
+    key = TaskKey(
+        sketch=columns["sketch"],
+        sketch_digest=columns["sketch_digest"],
+        shape=json.loads(columns["shape"]),
+        dtypes=json.loads(columns["dtypes"]),
+        target=columns["target"],
+        target_identity=json.loads(columns["target_identity"]),
+        arch=columns["arch"],
+        arch_constants=json.loads(columns["arch_constants"]),
+        compiler=columns["compiler"],
+    )
+    return StoredTask(key, columns["source"], Timing(columns["timing"]), columns["created_at"])
+
+
+def encode_run(run: Run) -> Columns:
+    return {
+        "id": run.id,
+        "task": run.task,
+        "command": run.command,
+        **asdict(run.limits),
+        "settings": _json(dict(run.settings)),
+        "host": run.host,
+        "state": run.state.value,
+        "measurements": run.measurements,
+        "winner": None if run.winner is None else _json(asdict(run.winner)),
+        "default_us": run.default_us,
+        "findings": _json(dict(run.findings)),
+        "started_at": run.started_at,
+        "finished_at": run.finished_at,
+    }
+
+
+def _winner(text: str) -> Winner:
+    data = json.loads(text)
+    interval = None if data["interval_us"] is None else tuple(data["interval_us"])
+    return Winner(data["config"], data["time_us"], data["vtcm_bytes"], tuple(data["samples_us"]), interval)
+
+
+def decode_run(columns: sqlite3.Row) -> Run:
+    return Run(
+        task=columns["task"],
+        command=columns["command"],
+        limits=_limits(columns),
+        settings=json.loads(columns["settings"]),
+        host=columns["host"],
+        state=RunState(columns["state"]),
+        measurements=columns["measurements"],
+        winner=None if columns["winner"] is None else _winner(columns["winner"]),
+        default_us=columns["default_us"],
+        findings=json.loads(columns["findings"]),
+        started_at=columns["started_at"],
+        finished_at=columns["finished_at"],
+        id=columns["id"],
+    )
+
+
+def encode_row(row: Row) -> Columns:
+    outcome = row.outcome
+    # "Cached" describes how one run came by a result, not the result.
+    status = Status.MEASURED if outcome.status is Status.CACHED else outcome.status
+    return {
+        "id": row.id,
+        "task": row.task,
+        "run": row.run,
+        "config": _json(dict(outcome.config)),
+        "status": status.value,
+        "reason": _text(outcome.reason),
+        "time_us": outcome.time_us,
+        "samples_us": _json(outcome.samples_us),
+        "vtcm_bytes": outcome.vtcm_bytes,
+        "predicted_us": outcome.predicted_us,
+        "verified": outcome.verified,
+        **asdict(row.limits),
+        "kernel": outcome.identity,
+        "features": _json(dict(outcome.features)),
+        "timings": outcome.timings,
+        "station": row.station,
+        "recorded_at": row.recorded_at,
+    }
+
+
+def decode_row(columns: sqlite3.Row) -> Row:
+    status, time_us = Status(columns["status"]), columns["time_us"]
+    if status is Status.MEASURED and not time_us > 0:
+        raise ValueError(f"a stored time is {time_us}")
+    outcome = Outcome(
+        config=dict(json.loads(columns["config"])),
+        status=status,
+        reason=columns["reason"],
+        time_us=time_us,
+        samples_us=tuple(json.loads(columns["samples_us"])),
+        vtcm_bytes=columns["vtcm_bytes"],
+        predicted_us=columns["predicted_us"],
+        verified=bool(columns["verified"]),
+        identity=columns["kernel"],
+        features=dict(json.loads(columns["features"])),
+        timings=columns["timings"],
+    )
+    return Row(
+        task=columns["task"],
+        run=columns["run"],
+        outcome=outcome,
+        limits=_limits(columns),
+        station=columns["station"],
+        recorded_at=columns["recorded_at"],
+        id=columns["id"],
+    )

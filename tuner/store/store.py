@@ -1,0 +1,71 @@
+"""Reading and writing tasks, runs and outcomes."""
+
+import sqlite3
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Self
+
+from tuner.store import schema
+from tuner.store.database import Database
+from tuner.store.records import Row, Run, StoredTask
+
+FILE_NAME = "store.sqlite"
+
+
+class Store:
+    """Any number of processes may use one store at once. Each write is on disk when it returns."""
+
+    def __init__(self, folder: Path, *, write: bool = False) -> None:
+        """For writing, the folder and the file are made if need be. Raises `StoreError`, as do all methods."""
+        self.folder = folder
+        self.database = Database(folder / FILE_NAME, write=write)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.database.close()
+
+    def save_task(self, task: StoredTask) -> None:
+        """A task that is already there only takes the new source, whose comments may have changed."""
+        with self.database.transaction() as connection:
+            _insert(connection, "tasks", schema.encode_task(task), update=["source"])
+
+    def save_run(self, run: Run) -> None:
+        """Adds the run, or replaces the one with its id."""
+        columns = schema.encode_run(run)
+        with self.database.transaction() as connection:
+            _insert(connection, "runs", columns, update=columns)
+
+    def add(self, *rows: Row) -> None:
+        """A row that is already there is left alone."""
+        with self.database.transaction() as connection:
+            for row in rows:
+                _insert(connection, "outcomes", schema.encode_row(row))
+
+    def tasks(self, sketch: str | None = None) -> list[StoredTask]:
+        """Every task, or those of the sketch with this name; oldest first."""
+        query = "SELECT * FROM tasks WHERE ?1 IS NULL OR sketch = ?1 ORDER BY created_at, id"
+        return self.database.select(query, [sketch], schema.decode_task)
+
+    def runs(self, task: str | None = None) -> list[Run]:
+        """Every run, or those of the task with this digest; oldest first."""
+        where, values = ("", []) if task is None else ("WHERE task = ?", [task])
+        query = f"SELECT * FROM runs {where} ORDER BY started_at, rowid"
+        return self.database.select(query, values, schema.decode_run)
+
+    def rows(self, task: str) -> list[Row]:
+        """Every outcome of the task with this digest, superseded ones included; oldest first."""
+        query = "SELECT * FROM outcomes WHERE task = ? ORDER BY recorded_at, rowid"
+        return self.database.select(query, [task], schema.decode_row)
+
+
+def _insert(
+    connection: sqlite3.Connection, table: str, columns: schema.Columns, update: Iterable[str] = ()
+) -> None:
+    changes = ", ".join(f"{name} = excluded.{name}" for name in update)
+    connection.execute(
+        f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join(f':{name}' for name in columns)})"
+        f" ON CONFLICT (id) DO {f'UPDATE SET {changes}' if changes else 'NOTHING'}",
+        columns,
+    )
