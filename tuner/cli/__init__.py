@@ -1,0 +1,5 @@
+"""The `sketch-tune` command."""
+
+from tuner.cli.app import main
+
+__all__ = ["main"]

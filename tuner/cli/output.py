@@ -1,0 +1,68 @@
+"""How commands speak. Results go to standard output; notes, progress and errors to standard error."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from enum import IntEnum
+from typing import Any
+
+from search_spaces.knobs import Config, KnobValue
+
+JSON_FORMAT = 1
+# A file's text must not be able to drive the terminal.
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+class Exit(IntEnum):
+    OK = 0
+    FAILED = 1
+    BAD_INPUT = 2
+    INTERRUPTED = 130
+
+
+def _printable(text: str, encoding: str | None) -> str:
+    encoding = encoding or "utf-8"
+    return _CONTROL.sub("?", text).encode(encoding, "backslashreplace").decode(encoding)
+
+
+def say(text: str = "") -> None:
+    """Prints a result as it is, with no markup."""
+    print(_printable(text, sys.stdout.encoding))
+
+
+def note(text: str) -> None:
+    print(_printable(text, sys.stderr.encoding), file=sys.stderr, flush=True)
+
+
+def print_json(data: Mapping[str, Any]) -> None:
+    print(json.dumps({"format": JSON_FORMAT, **data}, indent=2, allow_nan=False))
+
+
+def print_table(rows: Iterable[Sequence[str]], indent: str = "") -> None:
+    """Aligns columns. Nothing is wrapped or cut, so that a config can be copied from any cell."""
+    table = list(rows)
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for row in table:
+        say((indent + "  ".join(map(str.ljust, row, widths))).rstrip())
+
+
+def format_value(value: KnobValue) -> str:
+    return ("on" if value else "off") if isinstance(value, bool) else str(value)
+
+
+def format_config(config: Config) -> str:
+    """As `--set` and `--shape` take it."""
+    return ",".join(f"{name}={format_value(value)}" for name, value in config.items())
+
+
+def report_error(error: Exception, status: Exit, as_json: bool) -> int:
+    from sketches.diagnostics import SketchError
+
+    diagnostics = error.diagnostics if isinstance(error, SketchError) else ()
+    note(str(error) if diagnostics else f"error: {error}")
+    if as_json:
+        print_json(
+            {"ok": False, "error": str(error), "diagnostics": [each.to_json() for each in diagnostics]}
+        )
+    return status
