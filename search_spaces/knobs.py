@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TypeAlias, TypeGuard
 
 KnobValue: TypeAlias = bool | int | float | str
 Config: TypeAlias = Mapping[str, KnobValue]
+ConfigKey: TypeAlias = tuple[tuple[str, KnobValue], ...]
 
 
 @dataclass(frozen=True)
@@ -13,3 +14,17 @@ class Knob:
     name: str
     values: tuple[KnobValue, ...]  # distinct; numbers are in increasing order, and words have none
     description: str = ""
+
+    @property
+    def numeric(self) -> bool:
+        """Whether the values are numbers, and so have an order. Switches and words have none."""
+        return all(is_number(value) for value in self.values)
+
+
+def is_number(value: object) -> TypeGuard[int | float]:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def config_key(config: Config) -> ConfigKey:
+    """Equal for equal configs, whatever the order of their knobs."""
+    return tuple(sorted(config.items()))

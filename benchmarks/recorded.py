@@ -1,0 +1,44 @@
+"""The recorded tables that the search is judged on, and how a run over one is scored."""
+
+import sys
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from search_spaces.recorded.reader import read_recording
+from search_spaces.recorded.recording import Recording
+
+ROOT = Path(__file__).resolve().parents[1]
+TABLES = ROOT.parent / "shared" / "data" / "tuning-spaces"
+
+
+@cache
+def recordings() -> dict[str, Recording]:
+    paths = sorted(TABLES.glob("*.csv.gz"))
+    if not paths:
+        print("Skipped: ../shared/data/tuning-spaces is absent.")
+        sys.exit(0)
+    return {path.name.removesuffix(".csv.gz"): read_recording(path) for path in paths}
+
+
+def curve(recording: Recording, times_us) -> np.ndarray:
+    """The optimum's time over the best time so far, after each measurement. A failure's time is None."""
+    return recording.optimum_us / np.minimum.accumulate([time_us or np.inf for time_us in times_us])
+
+
+def mean_and_reach(scores) -> tuple[float, float]:
+    """The mean of a tables x seeds array, and half its 95% interval. Only the seeds count as random."""
+    scores = np.asarray(scores)
+    tables, seeds = scores.shape
+    return scores.mean(), 1.96 * np.sqrt(scores.var(axis=1, ddof=1).sum() / seeds) / tables
+
+
+def with_interval(scores) -> str:
+    return "{:.3f} ± {:.3f}".format(*mean_and_reach(scores))
+
+
+def print_table(header, rows) -> None:
+    for cells in (header, ["---"] * len(header), *rows):
+        print("| " + " | ".join(map(str, cells)) + " |")
+    print(flush=True)

@@ -1,0 +1,80 @@
+"""A space as integer points, so that thousands of configs can be handled as one array."""
+
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from search_spaces.knobs import Config
+from search_spaces.space import Space
+
+# One row per config and one column per knob, holding the position of the value in the knob's list.
+Points: TypeAlias = NDArray[np.int32]
+
+
+class Lattice:
+    """Knows which combinations exist. It never calls the space's costly `admits`."""
+
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        self.sizes = np.array([len(knob.values) for knob in space.knobs], dtype=np.int32)
+        self._positions = [{value: i for i, value in enumerate(knob.values)} for knob in space.knobs]
+        # Random odd multipliers fold a row into 64 bits, however many points the space has.
+        self._multipliers = np.random.default_rng(0).integers(2**63, size=len(self.sizes)) | 1
+
+    def config(self, point: Points) -> Config:
+        return {knob.name: knob.values[i] for knob, i in zip(self.space.knobs, point.tolist(), strict=True)}
+
+    def point(self, config: Config) -> Points | None:
+        """None for a config that has other knobs, or a value that its knob does not list."""
+        if len(config) != len(self.sizes):
+            return None
+        try:
+            return np.array(self._row(config), dtype=np.int32)
+        except KeyError:
+            return None
+
+    def holds(self, config: Config) -> bool:
+        point = self.point(config)
+        return point is not None and len(self.existing(point[None])) == 1
+
+    @cached_property
+    def everything(self) -> Points:
+        """Every point. Only for a space that is listed or small."""
+        if self.space.listed is not None:
+            rows = [self._row(config) for config in self.space.listed]
+        else:
+            rows = [list(row) for row in np.ndindex(*self.sizes)]
+        return np.array(rows, dtype=np.int32).reshape(len(rows), len(self.sizes))
+
+    def hashes(self, points: Points) -> NDArray[np.int64]:
+        return points.astype(np.int64) @ self._multipliers
+
+    def existing(self, points: Points) -> Points:
+        """Drops the combinations that a listed space leaves out."""
+        if self.space.listed is None:
+            return points
+        known, wanted = self._listed_hashes, self.hashes(points)
+        return points[known[np.searchsorted(known, wanted).clip(max=len(known) - 1)] == wanted]
+
+    def sample(self, count: int, rng: np.random.Generator) -> Points:
+        """Uniform, with repeats."""
+        if self.space.listed is not None:
+            return self.everything.take(rng.integers(len(self.everything), size=count), axis=0)
+        return rng.integers(self.sizes, size=(count, len(self.sizes)), dtype=np.int32)
+
+    def neighbours(self, point: Points) -> Points:
+        """The points that differ from this one in exactly one knob."""
+        knobs = np.repeat(np.arange(len(self.sizes)), self.sizes)
+        values = np.arange(len(knobs)) - np.repeat(np.cumsum(self.sizes) - self.sizes, self.sizes)
+        moved = np.tile(point, (len(knobs), 1))
+        moved[np.arange(len(knobs)), knobs] = values
+        return self.existing(moved[values != point[knobs]])
+
+    def _row(self, config: Config) -> list[int]:
+        return [at[config[knob.name]] for knob, at in zip(self.space.knobs, self._positions, strict=True)]
+
+    @cached_property
+    def _listed_hashes(self) -> NDArray[np.int64]:
+        return np.sort(self.hashes(self.everything))

@@ -1,0 +1,127 @@
+"""Kernel Tuner's cache files, and results in the T4 format."""
+
+import json
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from search_spaces.knobs import KnobValue, is_number
+from search_spaces.recorded.recording import (
+    MICROSECONDS_PER,
+    Entry,
+    Recording,
+    Verdict,
+    checked_time_us,
+    make_recording,
+    verdict_of,
+)
+from sketches.errors import InputError
+
+
+def parse_json_table(text: str, name: str) -> Recording:
+    document, notes = _load(text, name)
+    if isinstance(document.get("cache"), dict):
+        return _kernel_tuner(document, name, notes)
+    if isinstance(document.get("results"), list):
+        return _t4(document, name)
+    raise InputError(f'{name}: this JSON has neither the "cache" of Kernel Tuner nor the "results" of T4')
+
+
+def _load(text: str, name: str) -> tuple[dict[str, Any], list[str]]:
+    try:
+        return json.loads(text), []
+    except json.JSONDecodeError as error:
+        problem = f"{name}:{error.lineno}: this is not valid JSON: {error.msg}"
+    except (RecursionError, ValueError):
+        raise InputError(f"{name}: this JSON is nested too deeply, or holds too long a number") from None
+    # Kernel Tuner appends one line per config, and closes the two braces only when it finishes.
+    whole = text.rstrip()
+    for kept, notes in (whole, []), (whole.rpartition("\n")[0], ["its last line is cut short, and left out"]):
+        try:
+            document = json.loads(kept.rstrip().removesuffix(",") + "}}")
+        except ValueError:
+            continue
+        if "cache" in document:
+            return document, notes
+    raise InputError(problem)
+
+
+def _kernel_tuner(document: Mapping[str, Any], name: str, notes: Sequence[str]) -> Recording:
+    names = document.get("tune_params_keys")
+    if not isinstance(names, list) or not all(isinstance(each, str) for each in names):
+        raise InputError(f'{name}: a Kernel Tuner cache needs "tune_params_keys", the list of its knobs')
+    entries = []
+    for key, row in document["cache"].items():
+        where = f"{name}: cache entry {key!r}"
+        values = _values(row, names, where)
+        entries.append(_entry(values, row.get("__error__") or row.get("time"), MICROSECONDS_PER["ms"], where))
+    return make_recording(name, names, entries, notes=notes)
+
+
+def _t4(document: Mapping[str, Any], name: str) -> Recording:
+    metadata = _object(document.get("metadata"))
+    results = [_object(result) for result in document["results"]]
+    if not results:
+        raise InputError(f'{name}: its "results" are empty')
+    names = list(_object(results[0].get("configuration")))
+    entries = []
+    for number, result in enumerate(results, 1):
+        where = f"{name}: result {number}"
+        values = _values(result.get("configuration"), names, where)
+        if len(result["configuration"]) != len(names):
+            raise InputError(f"{where} has knobs that the first result lacks")
+        verdict = verdict_of(str(result.get("invalidity")))
+        if verdict is None:
+            raise InputError(f'{where}: "invalidity" must be one of {", ".join(Verdict)}')
+        if verdict == Verdict.CORRECT:
+            entries.append(_entry(values, *_t4_time(result, metadata.get("timeunit"), where), where))
+        else:
+            entries.append(Entry(values, verdict))
+    return make_recording(name, names, entries, simulated=metadata.get("timing") == "simulated")
+
+
+def _t4_time(result: Mapping[str, Any], file_unit: object, where: str) -> tuple[object, float]:
+    listed = result.get("measurements")
+    named = {
+        str(each.get("name")).lower(): each
+        for each in map(_object, listed if isinstance(listed, list) else [])
+    }
+    measurement = (
+        named.get("time") or named.get("runtime") or {"value": _object(result.get("times")).get("runtimes")}
+    )
+    unit = str(measurement.get("unit") or file_unit or "ms").lower()  # T4's own default is milliseconds
+    if unit not in MICROSECONDS_PER:
+        raise InputError(f"{where}: {unit!r} is not a unit of time; use s, ms, us or ns")
+    time = measurement.get("value")
+    if isinstance(time, list) and time and all(map(is_number, time)):
+        time = statistics.median(time)
+    return time, MICROSECONDS_PER[unit]
+
+
+def _entry(values: tuple[KnobValue, ...], time: object, microseconds_per_unit: float, where: str) -> Entry:
+    if is_number(time):
+        # Old Kernel Tuner caches mark a failure with 1e20.
+        time_us = checked_time_us(time, microseconds_per_unit, where) if abs(time) < 1e20 else None
+        return Entry(values, Verdict.RUNTIME if time_us is None else Verdict.CORRECT, time_us)
+    verdict = verdict_of(time) if isinstance(time, str) else None
+    if verdict is None or verdict == Verdict.CORRECT:
+        raise InputError(f"{where}: expected a time or the name of a failure, not {json.dumps(time)[:40]}")
+    return Entry(values, verdict)
+
+
+def _values(row: object, names: Sequence[str], where: str) -> tuple[KnobValue, ...]:
+    try:
+        return tuple(_knob_value(_object(row)[name]) for name in names)
+    except KeyError as error:
+        raise InputError(f"{where} has no value for the knob {error.args[0]!r}") from None
+
+
+def _knob_value(value: object) -> KnobValue:
+    if isinstance(value, bool | str) or (is_number(value) and abs(value) < 2**63 and math.isfinite(value)):
+        return value
+    return json.dumps(value)  # a list, such as a loop order, is one word
+
+
+def _object(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}

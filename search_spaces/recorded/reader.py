@@ -1,0 +1,39 @@
+"""Opens a recorded table. Its content says what format it has, not its name."""
+
+import gzip
+import zlib
+from pathlib import Path
+
+from search_spaces.recorded.csv_tables import parse_csv_table
+from search_spaces.recorded.json_tables import parse_json_table
+from search_spaces.recorded.recording import Recording
+from sketches.errors import InputError
+from sketches.text import decode
+
+MOST_BYTES = 512 * 2**20  # after decompression
+
+_GZIP_MAGIC = b"\x1f\x8b"
+_WORKBOOK_MAGICS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+
+
+def read_recording(path: Path) -> Recording:
+    data = _read_bytes(path)
+    if data.startswith(_WORKBOOK_MAGICS):
+        raise InputError(f"{path}: this is a workbook or a zip archive; save the table as CSV")
+    text = decode(data, path)
+    parse = parse_json_table if text.lstrip().startswith("{") else parse_csv_table
+    return parse(text, str(path))
+
+
+def _read_bytes(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP_MAGIC) else file
+            data = stream.read(MOST_BYTES + 1)
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise InputError(f"{path}: the gzip data is damaged or cut short ({error})") from None
+    except OSError as error:
+        raise InputError(f"{path}: cannot read it: {error.strerror}") from None
+    if len(data) > MOST_BYTES:
+        raise InputError(f"{path}: the table is larger than the limit of {MOST_BYTES // 2**20} MiB")
+    return data

@@ -1,0 +1,125 @@
+"""What every table format is read into."""
+
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+
+from search_spaces.knobs import Config, Knob, KnobValue, is_number
+from search_spaces.space import Space
+from sketches.errors import InputError
+
+MOST_KNOBS = 64
+
+MICROSECONDS_PER = {
+    **dict.fromkeys(("ns", "nanoseconds"), 1e-3),
+    **dict.fromkeys(("us", "\N{MICRO SIGN}s", "\N{GREEK SMALL LETTER MU}s", "microseconds"), 1.0),
+    **dict.fromkeys(("ms", "milliseconds", "miliseconds"), 1e3),  # the last is how T4 files spell it
+    **dict.fromkeys(("s", "sec", "seconds"), 1e6),
+}
+
+
+class Verdict(StrEnum):
+    """These are T4's words."""
+
+    CORRECT = "correct"
+    COMPILE = "compile"
+    RUNTIME = "runtime"
+    TIMEOUT = "timeout"
+    CORRECTNESS = "correctness"
+    CONSTRAINTS = "constraints"  # never run, and so not part of the space
+
+
+_VERDICT_WORDS = {
+    Verdict.CORRECT: "ok correct measured cached success valid",
+    Verdict.COMPILE: "compile compile_error compilationfailedconfig",
+    Verdict.RUNTIME: "runtime runtime_error runtimefailedconfig errorconfig crashed error failed",
+    Verdict.TIMEOUT: "timeout",
+    Verdict.CORRECTNESS: "correctness wrong_result",
+    Verdict.CONSTRAINTS: "constraints invalidconfig invalid over_vtcm skipped",
+}
+VERDICTS = {word: verdict for verdict, words in _VERDICT_WORDS.items() for word in words.split()}
+
+
+def verdict_of(word: str) -> Verdict | None:
+    return VERDICTS.get("_".join(word.lower().replace("-", " ").split()))
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    values: tuple[KnobValue, ...]  # in the order of the recording's names
+    verdict: Verdict
+    time_us: float | None = None  # only when correct
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    name: str
+    names: tuple[str, ...]
+    entries: Mapping[tuple[KnobValue, ...], Entry]
+    simulated: bool = False  # only our own exports can say so
+    notes: tuple[str, ...] = ()  # what the reader left out or merged
+
+    def entry(self, config: Config) -> Entry:
+        return self.entries[tuple(config[name] for name in self.names)]
+
+    @cached_property
+    def optimum_us(self) -> float | None:
+        return min((each.time_us for each in self.entries.values() if each.time_us is not None), default=None)
+
+    @cached_property
+    def space(self) -> Space:
+        columns = zip(self.names, zip(*self.entries, strict=True), strict=True)
+        knobs = tuple(Knob(name, tuple(sorted(set(column), key=_value_order))) for name, column in columns)
+        return Space(
+            knobs, listed=tuple(dict(zip(self.names, values, strict=True)) for values in self.entries)
+        )
+
+
+def checked_time_us(time: float, microseconds_per_unit: float, where: str) -> float | None:
+    """Infinity and NaN are how some tuners write a failure."""
+    if time <= 0:
+        raise InputError(f"{where}: the time is {time:g}; a time must be positive, or empty for a failure")
+    time_us = time * microseconds_per_unit
+    return time_us if math.isfinite(time_us) else None
+
+
+def make_recording(
+    name: str,
+    names: Sequence[str],
+    entries: Sequence[Entry],
+    simulated: bool = False,
+    notes: Sequence[str] = (),
+) -> Recording:
+    if not 1 <= len(names) <= MOST_KNOBS:
+        raise InputError(f"{name}: there are {len(names)} knobs; a table needs from 1 to {MOST_KNOBS}")
+    run = [entry for entry in entries if entry.verdict != Verdict.CONSTRAINTS]
+    if not run:
+        raise InputError(f"{name}: there is no config in it that was ever run")
+    notes = list(notes)
+    if len(run) < len(entries):
+        notes.append(f"{len(entries) - len(run)} configs that were never run are left out")
+    distinct = {entry.values: entry for entry in run}
+    if len(distinct) < len(run):
+        notes.append(f"{len(run) - len(distinct)} rows repeat a config, which gets the median of its times")
+        distinct = _merged(run)
+    return Recording(name, tuple(names), distinct, simulated, tuple(notes))
+
+
+def _merged(entries: Sequence[Entry]) -> dict[tuple[KnobValue, ...], Entry]:
+    groups: dict[tuple[KnobValue, ...], list[Entry]] = {}
+    for entry in entries:
+        groups.setdefault(entry.values, []).append(entry)
+    merged = {}
+    for values, group in groups.items():
+        times_us = [entry.time_us for entry in group if entry.time_us is not None]
+        merged[values] = (
+            Entry(values, Verdict.CORRECT, statistics.median(times_us)) if times_us else group[-1]
+        )
+    return merged
+
+
+def _value_order(value: KnobValue) -> tuple[bool, float, str]:
+    return (False, value, "") if is_number(value) else (True, 0, str(value))

@@ -1,0 +1,91 @@
+"""What goes into a search and what comes out. Importing this loads neither Optuna nor scikit-learn."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Literal, TypeAlias
+
+from search_spaces.knobs import Config
+from sketches.errors import InputError
+from tuner.outcome import Outcome, Status
+
+Stage: TypeAlias = Literal["searching", "retiming", "verifying"]
+
+TIMED_PERCENT = 30  # of the trials, when the model chooses and the user has set no number
+FEWEST_TIMED = 20
+
+
+class Strategy(StrEnum):
+    MODEL = "model"
+    TPE = "tpe"
+    RANDOM = "random"
+    GRID = "grid"
+
+
+class Stop(StrEnum):
+    TRIALS = "trials"
+    MEASUREMENTS = "measurements"
+    EXHAUSTED = "exhausted"  # no untried config could be found
+    TIME_BUDGET = "time_budget"
+    INTERRUPTED = "interrupted"
+
+
+@dataclass(frozen=True)
+class Settings:
+    trials: int = 200
+    measurements: int | None = None
+    strategy: Strategy = Strategy.MODEL
+    seed: int = 0
+    batch: int = 4  # candidates timed per round; never taken from the worker count, so that runs repeat
+    time_budget_s: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, count in (
+            ("trials", self.trials),
+            ("measurements", self.measurements),
+            ("batch", self.batch),
+        ):
+            if count is not None and count < 1:
+                raise InputError(f"--{name} must be at least 1, not {count}")
+        if not 0 <= self.seed < 2**32:
+            raise InputError(f"--seed must be from 0 to {2**32 - 1}, not {self.seed}")
+        if self.time_budget_s is not None and not 0 < self.time_budget_s < math.inf:
+            raise InputError(f"--time-budget must be a positive time, not {self.time_budget_s}")
+
+    @property
+    def measurement_limit(self) -> int:
+        if self.measurements is not None:
+            return min(self.trials, self.measurements)
+        if self.strategy == Strategy.MODEL:
+            return min(self.trials, max(FEWEST_TIMED, self.trials * TIMED_PERCENT // 100))
+        return self.trials
+
+
+@dataclass(frozen=True)
+class Progress:
+    stage: Stage
+    trials: int
+    trial_limit: int
+    measurements: int
+    measurement_limit: int
+    best: Outcome | None  # the leader so far, which may not be verified yet
+
+
+@dataclass(frozen=True)
+class SearchResult:
+    trials: tuple[Outcome, ...]  # each config once, in the order of its last outcome
+    best: Outcome | None  # verified
+    stopped: Stop
+    new_measurements: int  # spent by this run; failures count, and timing the finalists again does not
+    interval_us: tuple[float, float] | None = None  # 95% confidence for the best's time, on a noisy target
+    ties: tuple[Config, ...] = ()  # finalists that could not be told from the best
+    # Spearman's, between the times and what the model predicted before it saw them, over `ranked` configs.
+    rank_correlation: float | None = None
+    ranked: int = 0
+    trust: Mapping[str, float] = field(default_factory=dict)  # from 0 to 1, for each history that was used
+
+    @property
+    def counts(self) -> Mapping[Status, int]:
+        return Counter(outcome.status for outcome in self.trials)
