@@ -1,1 +1,41 @@
-"""An autotuner for Qualcomm Hexagon NPU kernels."""
+"""An autotuner for Qualcomm Hexagon NPU kernels. What this module exports is the whole public API.
+
+Each name is imported on first use, so that a program pays only for the parts it uses.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from sketches.errors import InputError as InputError
+    from tuner.api import measure as measure
+    from tuner.api import tune as tune
+    from tuner.errors import RunError as RunError
+    from tuner.outcome import Outcome as Outcome
+    from tuner.outcome import Status as Status
+    from tuner.outcome import Timing as Timing
+    from tuner.results import Tuning as Tuning
+    from tuner.targets.registry import TargetSettings as TargetSettings
+
+_MODULES = {
+    "InputError": "sketches.errors",
+    "Outcome": "tuner.outcome",
+    "RunError": "tuner.errors",
+    "Status": "tuner.outcome",
+    "TargetSettings": "tuner.targets.registry",
+    "Timing": "tuner.outcome",
+    "Tuning": "tuner.results",
+    "measure": "tuner.api",
+    "tune": "tuner.api",
+}
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(_MODULES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

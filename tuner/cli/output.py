@@ -3,11 +3,14 @@
 import json
 import re
 import sys
+import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from enum import IntEnum
+from pathlib import Path
 from typing import Any
 
 from search_spaces.knobs import Config, KnobValue
+from sketches.errors import InputError
 
 JSON_FORMAT = 1
 # A file's text must not be able to drive the terminal.
@@ -54,6 +57,24 @@ def format_value(value: KnobValue) -> str:
 def format_config(config: Config) -> str:
     """As `--set` and `--shape` take it."""
     return ",".join(f"{name}={format_value(value)}" for name, value in config.items())
+
+
+def write_output(path: Path, content: bytes, sources: Iterable[str | Path] = ()) -> None:
+    """A failure leaves an earlier file as it was. `sources` are the command's inputs, which are kept safe."""
+    if path.exists() and any(path.samefile(source) for source in sources):
+        raise InputError(f"{path} is an input of this command. Write to another file.")
+    try:
+        if path.exists() and not path.is_file():  # a pipe or a device cannot be replaced
+            path.write_bytes(content)
+            return
+        real = path.resolve()
+        real.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=real.parent) as folder:
+            draft = Path(folder) / real.name
+            draft.write_bytes(content)
+            draft.replace(real)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
 
 
 def report_error(error: Exception, status: Exit, as_json: bool) -> int:

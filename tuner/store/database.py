@@ -56,6 +56,8 @@ class Database:
             raise StoreError(
                 f"{self.path.parent} holds no results. Tune a sketch first, or name the folder with --results."
             )
+        if self.path.is_file() and self.path.stat().st_size == 1:  # SQLite would take it for a new file
+            raise self._damaged("it has been cut short")
         uri = f"{self.path.resolve().as_uri()}?mode={'rwc' if write else 'rw'}"
         connection = sqlite3.connect(uri, uri=True, timeout=BUSY_TIMEOUT_S, isolation_level=None)
         connection.row_factory = sqlite3.Row

@@ -1,0 +1,119 @@
+"""`tune` and `measure`, for Python. The commands of the same names are built on them."""
+
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+
+from search_spaces.knobs import Config, KnobValue
+from sketches.errors import InputError
+from tuner.bench import Bench, Conditions
+from tuner.loading import Notify, load_task, silent
+from tuner.outcome import Outcome
+from tuner.results import Tuning
+from tuner.search.records import Progress, Settings, Stop, Strategy
+from tuner.store.store import Store
+from tuner.targets.registry import TargetSettings
+from tuner.targets.target import Target
+from tuner.task_space import complete_config
+from tuner.tuning import Plan, tune_task
+from tuner.verify import Checking
+from tuner.workers.dispatch import Workers
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C, with what had been found by then."""
+
+    def __init__(self, tuning: Tuning) -> None:
+        super().__init__()
+        self.tuning = tuning
+
+
+def tune(
+    sketch: str | Path,
+    *,
+    shape: Mapping[str, int] | None = None,
+    arch: str | Path = "v75",
+    vtcm: str | int | None = None,
+    fixed: Config | None = None,
+    ranges: Mapping[str, Iterable[KnobValue]] | None = None,
+    trials: int = Settings.trials,
+    measurements: int | None = None,
+    strategy: str = "model",
+    seed: int = 0,
+    batch: int | None = None,
+    time_budget_s: float | None = None,
+    target: str | TargetSettings | Target = "sim",
+    timeout_s: float | None = None,
+    reference: str | None = None,
+    tolerance: float | None = None,
+    workers: int | None = None,
+    ray_address: str | None = None,
+    results: str | Path = "results",
+    notify: Notify = silent,
+    progress: Callable[[Progress], None] | None = None,
+) -> Tuning:
+    """Finds the fastest config of a sketch. Each argument means what the flag of that name means.
+
+    The result's `best` is None if no config is valid. Bad input raises `InputError`, and losing every board or
+    worker raises `RunError`. Whatever ends the call, finished trials are in the store.
+    """
+    conditions = _conditions(target, reference, tolerance, timeout_s)
+    if batch is None:  # enough to keep every board busy
+        boards = conditions.target.devices if isinstance(conditions.target, TargetSettings) else ()
+        batch = max(Settings.batch, len(boards))
+    settings = Settings(trials, measurements, _strategy(strategy), seed, batch, time_budget_s)
+    values = {name: each if isinstance(each, range) else tuple(each) for name, each in (ranges or {}).items()}
+    pool = Workers(workers, ray_address, notify)
+    task = load_task(sketch, shape, arch, vtcm, notify)
+    with pool, Store(Path(results), write=True) as store:
+        bench = Bench(task, conditions, store, pool)
+        with bench.running("tune"):
+            tuning = tune_task(bench, Plan(settings, fixed or {}, values), progress)
+    if tuning.search.stopped is Stop.INTERRUPTED:
+        raise Interrupted(tuning)
+    return tuning
+
+
+def measure(
+    sketch: str | Path,
+    *,
+    shape: Mapping[str, int] | None = None,
+    arch: str | Path = "v75",
+    vtcm: str | int | None = None,
+    fixed: Config | None = None,
+    target: str | TargetSettings | Target = "sim",
+    timeout_s: float | None = None,
+    reference: str | None = None,
+    tolerance: float | None = None,
+    ray_address: str | None = None,
+    results: str | Path = "results",
+    notify: Notify = silent,
+) -> Outcome:
+    """Times and checks one config. Knobs that are not `fixed` keep their defaults."""
+    conditions = _conditions(target, reference, tolerance, timeout_s)
+    task = load_task(sketch, shape, arch, vtcm, notify)
+    config = complete_config(task, fixed or {})
+    pool = Workers(0 if ray_address is None else 1, ray_address, notify)
+    with pool, Store(Path(results), write=True) as store:
+        bench = Bench(task, conditions, store, pool)
+        with bench.running("measure"):
+            return bench.measure(config)
+
+
+def _conditions(
+    target: str | TargetSettings | Target,
+    reference: str | None,
+    tolerance: float | None,
+    timeout_s: float | None,
+) -> Conditions:
+    if isinstance(target, str):
+        target = TargetSettings(target)
+    if isinstance(target, TargetSettings):
+        target.refuse_unused()
+    return Conditions(target, Checking(reference, tolerance), timeout_s)
+
+
+def _strategy(name: str) -> Strategy:
+    try:
+        return Strategy(name)
+    except ValueError:
+        raise InputError(f"There is no strategy {name!r}. Choose one of {', '.join(Strategy)}.") from None

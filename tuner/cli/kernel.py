@@ -1,0 +1,95 @@
+"""`sketch-tune compile` and `sketch-tune run`: one config's kernel, written out or run on the host."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tuner.cli import options as opt
+from tuner.cli.output import format_config, note, print_json, say, write_output
+from tuner.units import format_bytes
+
+
+class Emit(StrEnum):
+    MLIR = "mlir"
+    LLVM = "llvm"
+    ASM = "asm"
+    OBJECT = "object"
+
+
+def compile_(
+    file: opt.SketchFile,
+    emit: Annotated[Emit, typer.Option("--emit", help="What to write.")] = Emit.MLIR,
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", metavar="OUT", help="[default: standard output]")
+    ] = None,
+    shape: opt.Shape = None,
+    arch: opt.Arch = "v75",
+    vtcm: opt.Vtcm = None,
+    set_: opt.Set = None,
+    as_json: opt.Json = False,
+) -> None:
+    """Write one config's kernel."""
+    from sketches.errors import InputError
+    from tuner.compiler.mlir import hexagon_options
+    from tuner.loading import load_task
+    from tuner.single import emit_kernel, fitting_kernel
+
+    if emit is Emit.OBJECT and output is None and not as_json:
+        raise InputError("An object file cannot go to standard output. Name a file with -o.")
+    task = load_task(file, opt.parse_shape(shape), arch, vtcm, note)
+    config, kernel, plan = fitting_kernel(task, opt.parse_set(set_))
+    code = emit_kernel(kernel, task.arch, emit.value)
+    if output is not None:
+        write_output(output, code, sources=[task.sketch.path])
+    if as_json:
+        print_json(
+            {
+                "sketch": task.sketch.name,
+                "shape": dict(task.shape),
+                "arch": task.arch.name,
+                "config": dict(config),
+                "function": kernel.name,
+                "output": output and str(output),
+                "vtcm_bytes": plan.total_bytes,
+                "vtcm_buffers": {entry.name: entry.total_bytes for entry in plan.entries},
+                "hexagon_options": hexagon_options(kernel),
+            }
+        )
+    elif output is None:
+        say(code.decode().rstrip("\n"))
+    else:
+        say(f"Wrote {output}: {format_config(config)}, using {format_bytes(plan.total_bytes)} of VTCM.")
+
+
+def run(
+    file: opt.SketchFile,
+    inputs: Annotated[Path, typer.Option("--inputs", metavar="IN.npz", help="Arrays named as the tensors.")],
+    outputs: Annotated[Path, typer.Option("--outputs", metavar="OUT.npz", help="Where the results go.")],
+    shape: opt.Shape = None,
+    arch: opt.Arch = "v75",
+    vtcm: opt.Vtcm = None,
+    set_: opt.Set = None,
+    as_json: opt.Json = False,
+) -> None:
+    """Run one config's compiled kernel on this machine.
+
+    Symbols that --shape leaves out are taken from the arrays.
+    """
+    from tuner.arrays import fit_arrays, npz_bytes, read_npz, symbols_from
+    from tuner.loading import find_sketch, task_of
+    from tuner.single import fitting_kernel, run_kernel
+
+    sketch, arrays = find_sketch(file, note), read_npz(inputs)
+    task = task_of(sketch, symbols_from(sketch, arrays) | opt.parse_shape(shape), arch, vtcm, note)
+    config, kernel, _ = fitting_kernel(task, opt.parse_set(set_))
+    results = run_kernel(kernel, fit_arrays(kernel.tensors, arrays, inputs, note))
+    write_output(outputs, npz_bytes(results), sources=[sketch.path, inputs])
+    if as_json:
+        shapes = {name: list(array.shape) for name, array in results.items()}
+        print_json(
+            {"sketch": sketch.name, "shape": dict(task.shape), "config": dict(config), "outputs": shapes}
+        )
+    else:
+        say(f"Wrote {', '.join(results)} to {outputs}, with {format_config(config)}.")

@@ -1,0 +1,67 @@
+"""`sketch-tune measure`."""
+
+from typing import Annotated
+
+import typer
+
+from tuner.cli import options as opt
+from tuner.cli.output import Exit, format_config, note, print_json, print_table
+from tuner.units import format_bytes, format_time
+
+# Accepted so that one set of flags serves `tune` and `measure`; a single config has no use for more workers.
+_Workers = Annotated[int | None, typer.Option("--workers", min=0, hidden=True)]
+
+
+def measure(
+    file: opt.SketchFile,
+    shape: opt.Shape = None,
+    arch: opt.Arch = "v75",
+    vtcm: opt.Vtcm = None,
+    set_: opt.Set = None,
+    target: opt.TargetName = "sim",
+    measure_command: opt.MeasureCommand = None,
+    devices: opt.Devices = None,
+    hexagon_python: opt.HexagonPython = None,
+    timeout: opt.Timeout = None,
+    reference: opt.Reference = None,
+    tolerance: opt.Tolerance = None,
+    workers: _Workers = None,
+    ray_address: opt.RayAddress = None,
+    results: opt.Results = opt.DEFAULT_RESULTS,
+    as_json: opt.Json = False,
+) -> None:
+    """Time one config, and check its output."""
+    from tuner import api
+    from tuner.results import trial_json
+    from tuner.targets.registry import TargetSettings, make_target
+    from tuner.verify import Checking
+
+    settings = TargetSettings(target, measure_command, tuple(devices or ()), hexagon_python)
+    outcome = api.measure(
+        file,
+        shape=opt.parse_shape(shape),
+        arch=arch,
+        vtcm=vtcm,
+        fixed=opt.parse_set(set_),
+        target=settings,
+        timeout_s=timeout,
+        reference=reference,
+        tolerance=tolerance,
+        ray_address=ray_address,
+        results=results,
+        notify=note,
+    )
+    timing = make_target(settings, Checking()).timing.value
+    if as_json:
+        print_json({**trial_json(outcome), "timing": timing, "samples_us": outcome.samples_us})
+    elif outcome.time_us is not None:
+        rows = [
+            ("config", format_config(outcome.config)),
+            ("time", f"{format_time(outcome.time_us)} {timing}"),
+            ("VTCM", format_bytes(outcome.vtcm_bytes or 0)),
+            ("output", "matches the reference at the full shape"),
+        ]
+        print_table(rows)
+    if outcome.time_us is None:
+        note(f"error: {format_config(outcome.config)} is {outcome.status.value}: {outcome.reason}")
+        raise typer.Exit(Exit.FAILED)

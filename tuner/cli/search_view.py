@@ -1,0 +1,89 @@
+"""A search's progress and its counts, for every command that runs one."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from tuner.cli.output import note
+from tuner.outcome import Status
+from tuner.search.records import Progress, SearchResult, Stop
+from tuner.units import format_time
+
+_LOG_EVERY_S = 10.0
+_STAGES = {"searching": "Searching", "retiming": "Timing finalists", "verifying": "Checking output"}
+_STATUSES = {
+    Status.MEASURED: "measured",
+    Status.CACHED: "from the store",
+    Status.SKIPPED: "skipped by the model",
+    Status.OVER_VTCM: "pruned for VTCM",
+    Status.COMPILE_ERROR: "failed to compile",
+    Status.CRASHED: "crashed",
+    Status.TIMEOUT: "timed out",
+    Status.WRONG_RESULT: "gave wrong results",
+}
+_ALWAYS_COUNTED = (Status.MEASURED, Status.SKIPPED, Status.OVER_VTCM)
+_STOPS = {
+    Stop.EXHAUSTED: "no untried config is left",
+    Stop.TIME_BUDGET: "at the time budget",
+    Stop.MEASUREMENTS: "at the limit on measurements",
+    Stop.INTERRUPTED: "interrupted",
+}
+
+
+@contextmanager
+def search_progress() -> Iterator[Callable[[Progress], None]]:
+    """A bar on a terminal; in a log, a line now and then."""
+    if not sys.stderr.isatty():
+        yield _Log()
+        return
+    from rich import progress as rich
+    from rich.console import Console
+
+    columns = (
+        rich.SpinnerColumn(),
+        rich.TextColumn("{task.description:16}", markup=False),
+        rich.BarColumn(16),
+        rich.TextColumn("{task.fields[counts]}", markup=False),
+        rich.TimeElapsedColumn(),
+    )
+    console = Console(stderr=True, soft_wrap=True)
+    with rich.Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task("Starting", total=None, counts="")
+
+        def show(now: Progress) -> None:
+            done = min(now.measurements / now.measurement_limit, 0.99)  # at 1, Rich would stop the clock
+            bar.update(task, description=_STAGES[now.stage], completed=done, total=1, counts=_counts(now))
+
+        yield show
+
+
+class _Log:
+    def __init__(self) -> None:
+        self._last_s = time.monotonic()
+
+    def __call__(self, now: Progress) -> None:
+        if time.monotonic() - self._last_s >= _LOG_EVERY_S:
+            self._last_s = time.monotonic()
+            note(f"{_STAGES[now.stage]}: {_counts(now)}")
+
+
+def _counts(now: Progress) -> str:
+    best = f", best {format_time(now.best.time_us)}" if now.best and now.best.time_us else ""
+    return f"{now.trials}/{now.trial_limit} tried, {now.measurements} timed{best}"
+
+
+def search_rows(result: SearchResult) -> list[tuple[str, str]]:
+    """Labelled lines for `print_table`: what became of the candidates, and how well the model did."""
+    counts = result.counts
+    shown = (status for status in _STATUSES if counts.get(status) or status in _ALWAYS_COUNTED)
+    parts = ", ".join(f"{counts.get(status, 0)} {_STATUSES[status]}" for status in shown)
+    rows = [("candidates", f"{len(result.trials)}: {parts}")]
+    if result.stopped in _STOPS:
+        rows.append(("stopped", _STOPS[result.stopped]))
+    if result.rank_correlation is not None:
+        ranking = (
+            f"rank correlation {result.rank_correlation:.2f} on {result.ranked} configs it had not yet seen"
+        )
+        rows.append(("model", ranking))
+    return rows

@@ -1,0 +1,48 @@
+"""`sketch-tune space`."""
+
+from tuner.cli import options as opt
+from tuner.cli.output import format_config, format_value, note, print_json, print_table, say
+from tuner.units import format_bytes
+
+
+def space(
+    file: opt.SketchFile,
+    shape: opt.Shape = None,
+    arch: opt.Arch = "v75",
+    vtcm: opt.Vtcm = None,
+    set_: opt.Set = None,
+    range_: opt.Range = None,
+    target: opt.TargetName = "sim",
+    as_json: opt.Json = False,
+) -> None:
+    """Show the knobs, their values and the size of the space."""
+    from tuner.loading import load_task
+    from tuner.results import space_json
+    from tuner.targets.registry import TargetSettings
+    from tuner.task_space import task_space
+
+    task = load_task(file, opt.parse_shape(shape), arch, vtcm, note)
+    derived = task_space(task, opt.parse_set(set_), opt.parse_ranges(range_), TargetSettings(target).name)
+    knobs, own, count = derived.space.knobs, derived.default, derived.count()
+    if as_json:
+        print_json(
+            {
+                "sketch": task.sketch.name,
+                "shape": dict(task.shape),
+                "arch": task.arch.name,
+                "vtcm_budget_bytes": task.vtcm_budget_bytes,
+                "knobs": {knob.name: knob.values for knob in knobs},
+                "default": dict(own),
+                "space": space_json(count),
+            }
+        )
+        return
+    say(f"{task.sketch.name} at {format_config(task.shape) or 'its fixed shape'}, for {task.arch.name}\n")
+    rows = [
+        (knob.name, format_value(own[knob.name]), " ".join(map(format_value, knob.values)), knob.description)
+        for knob in knobs
+    ]
+    print_table([("knob", "default", "values", "meaning"), *rows], indent="  ")
+    about = "about " if count.estimated else ""
+    budget = format_bytes(task.vtcm_budget_bytes)
+    say(f"\n{count.points:,} configs, of which {about}{count.over_vtcm:,} need more than {budget} of VTCM.")

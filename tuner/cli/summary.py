@@ -1,0 +1,64 @@
+"""The few lines that end a tuning run."""
+
+from pathlib import Path
+
+from tuner.cli.output import format_config, print_table, say
+from tuner.cli.search_view import search_rows
+from tuner.outcome import Outcome
+from tuner.results import Tuning
+from tuner.units import format_bytes, format_time
+
+
+def print_summary(tuning: Tuning, results: Path, has_fixed_knobs: bool) -> None:
+    best = tuning.best
+    assert best is not None and best.time_us is not None
+    say(f"{tuning.sketch} at {format_config(tuning.shape) or 'its fixed shape'}, {_where(tuning)}")
+    say()
+    own = "the sketch's own config" + (" with --set" if has_fixed_knobs else "")
+    rows = [
+        ("best", format_config(best.config)),
+        ("time", f"{format_time(best.time_us)} {tuning.timing.value}{_interval(tuning)}"),
+        ("gain", _gain(best, tuning.default, own)),
+    ]
+    if tuning.search.ties:
+        rows.append(("ties", f"{len(tuning.search.ties)} more within the noise; --json lists them"))
+    if tuning.target != "cpu":
+        used_bytes, budget_bytes = best.vtcm_bytes or 0, tuning.vtcm_budget_bytes
+        share = f"{used_bytes / budget_bytes:.0%}"
+        rows.append(("VTCM", f"{format_bytes(used_bytes)} of {format_bytes(budget_bytes)} ({share})"))
+    if tuning.bound is not None:
+        rows.append(("bound by", _bound(tuning)))
+    rows += [("output", "matches the reference at the full shape"), *search_rows(tuning.search)]
+    rows += [("warning", warning) for warning in tuning.warnings]
+    print_table(rows, indent="  ")
+    say()
+    if tuning.target == "sim":
+        say("Times come from the built-in simulator, not from a board; --target device measures them.")
+    say(f"Stored in {results}. Next: `sketch-tune export` to deploy, `sketch-tune report` to look closer.")
+
+
+def _where(tuning: Tuning) -> str:
+    return "on this machine's CPU" if tuning.target == "cpu" else f"for {tuning.arch}, target {tuning.target}"
+
+
+def _interval(tuning: Tuning) -> str:
+    if tuning.search.interval_us is None:
+        return ""
+    low_us, high_us = tuning.search.interval_us
+    return f" (95% interval {format_time(low_us)} to {format_time(high_us)})"
+
+
+def _gain(best: Outcome, default: Outcome | None, own: str) -> str:
+    if default is None:
+        return f"unknown: {own} was not timed"
+    if default.time_us is None or best.time_us is None:
+        return f"{own} was rejected ({default.status.value}): {default.reason}"
+    if default.config == best.config:
+        return f"none: {own} is the best"
+    return f"{default.time_us / best.time_us:.2f}x over {own} ({format_time(default.time_us)})"
+
+
+def _bound(tuning: Tuning) -> str:
+    busy = ", ".join(f"{unit} {share:.0%}" for unit, share in tuning.busy.items() if share > 0)
+    is_estimate = tuning.target != "sim"
+    return f"{tuning.bound} (busy: {busy})" + (", in the built-in simulator" if is_estimate else "")

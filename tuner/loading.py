@@ -1,0 +1,62 @@
+"""From a file's name and a few flags to a checked `Task`."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from sketches.checks import check_sketch
+from sketches.shapes import resolve_shape
+
+from sketches.diagnostics import Diagnostic, did_you_mean, in_order
+from sketches.errors import InputError
+from sketches.library import bundled_names, bundled_path
+from sketches.reader import read_sketch
+from sketches.sketch import Sketch
+from tuner.architecture import load_architecture
+from tuner.task import Task
+from tuner.units import parse_bytes
+
+Notify = Callable[[str], None]
+
+
+def silent(text: str) -> None:
+    """The `Notify` of a caller that wants no notes."""
+
+
+def find_sketch(file: str | Path, notify: Notify = silent) -> Sketch:
+    """A file on disk comes before a bundled sketch of the same name."""
+    path, bundled = Path(file), bundled_path(str(file))
+    if bundled is not None and not path.is_file():
+        notify(f"note: there is no file {file} here, so this is the bundled {bundled.name}")
+        return read_sketch(bundled)
+    if not path.exists():
+        names = bundled_names()
+        advice = f"{did_you_mean(path.stem, names)}give a file's path, or one of the bundled sketches"
+        raise InputError(f"{file}: no such file; {advice}: {', '.join(names)}")
+    return read_sketch(path)
+
+
+def checked_shape(sketch: Sketch, shape: Mapping[str, int]) -> tuple[dict[str, int], tuple[Diagnostic, ...]]:
+    """A value for every symbol, and all that there is to say about the sketch at that shape."""
+    full_shape, notes = resolve_shape(sketch, shape)
+    return full_shape, in_order([*sketch.notes, *notes, *check_sketch(sketch, full_shape)])
+
+
+def load_task(
+    file: str | Path,
+    shape: Mapping[str, int] | None = None,
+    arch: str | Path = "v75",
+    vtcm: str | int | None = None,
+    notify: Notify = silent,
+) -> Task:
+    return task_of(find_sketch(file, notify), shape or {}, arch, vtcm, notify)
+
+
+def task_of(
+    sketch: Sketch, shape: Mapping[str, int], arch: str | Path, vtcm: str | int | None, notify: Notify
+) -> Task:
+    architecture = load_architecture(arch)
+    budget_bytes = architecture.vtcm_bytes if vtcm is None else parse_bytes(vtcm)
+    full_shape, diagnostics = checked_shape(sketch, shape)
+    for diagnostic in diagnostics:
+        notify(diagnostic.render())
+    return Task(sketch, full_shape, architecture, budget_bytes)

@@ -1,0 +1,34 @@
+"""The key of a task, and the limits that its verdicts rest on."""
+
+import hashlib
+from collections.abc import Mapping
+
+from tuner.compiler.version import COMPILER_VERSION
+from tuner.store.records import Limits, TaskKey
+from tuner.task import Task
+from tuner.verify import Checking
+
+
+def task_key(task: Task, target: str, identity: Mapping[str, str]) -> TaskKey:
+    constants = task.arch.to_data()
+    del constants["name"]
+    return TaskKey(
+        sketch=task.sketch.name,
+        sketch_digest=task.sketch.digest,
+        shape=dict(task.shape),
+        dtypes={tensor.name: tensor.dtype.value for tensor in task.sketch.tensors},
+        target=target,
+        target_identity=dict(identity),
+        arch=task.arch.name,
+        arch_constants=constants,
+        compiler=COMPILER_VERSION,
+    )
+
+
+def task_limits(task: Task, timeout_s: float, checking: Checking) -> Limits:
+    """A reference is known by its text and not by its path, so an edit counts and a move does not."""
+    reference = None
+    if checking.reference is not None:
+        digest = hashlib.sha256(checking.reference_source.encode()).hexdigest()[:16]
+        reference = f"{checking.reference.rpartition(':')[2]}@{digest}"
+    return Limits(task.vtcm_budget_bytes, timeout_s, reference, checking.tolerance)

@@ -1,0 +1,184 @@
+"""Spreads jobs over slots. A slot that fails is retried, then set aside, and its job is run elsewhere."""
+
+import math
+import os
+import pickle
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Generic, Self, TypeVar
+
+import cloudpickle
+import psutil
+
+from sketches.errors import InputError
+from tuner.errors import RunError
+from tuner.outcome import CandidateFailure, Status
+from tuner.targets.target import Station
+from tuner.workers.messages import Ending, Reply, Request, Slot
+from tuner.workers.pool import Pool, SerialPool
+from tuner.workers.ray_pool import RayPool
+
+# How long a slot rests after each failure in a row. One more, and it is set aside.
+RESTS_S = (1.0, 3.0)
+_WORKER_MEMORY_BYTES = 200 << 20  # an actor and its child
+_POLL_S = 0.25
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Job(Generic[T]):
+    call: Callable[[Station | None, Path], T]  # given its slot's station, and an empty folder
+    activity: str  # "compiling", to start a reason with
+    timeout_s: float
+    crash_status: Status = Status.CRASHED
+    recovery: Callable[[Station | None, Path], None] | None = None  # cleans up after a killed `call`
+    warm_slot: Slot | None = None  # where it would run fastest
+
+
+class Workers:
+    """No process starts until there is a job for it. One instance may serve many tasks in turn."""
+
+    def __init__(
+        self,
+        count: int | None = None,
+        address: str | None = None,
+        notify: Callable[[str], None] = lambda text: None,
+    ) -> None:
+        """With no count, one for each core, or for each free CPU of the cluster. With 0, Ray is not used."""
+        self.address, self.notify = address, notify
+        self._count = _checked_count(count, address)
+        self._pool: Pool | None = None
+        self._local: Workers | None = None
+        self._failures: Counter[Slot] = Counter()
+        self._rest_until: dict[Slot, float] = {}
+        self.set_aside: dict[Slot, str] = {}  # with the reason for each
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @property
+    def uses_ray(self) -> bool:
+        return self._count != 0
+
+    @property
+    def local(self) -> "Workers":
+        """For a job that needs this machine's files, or is too small to start Ray for."""
+        if self.uses_ray and self._local is None:
+            self._local = Workers(0, notify=self.notify)
+        return self._local or self
+
+    def start(self) -> Pool:
+        """Returns at once, so calling it early lets Ray start while the driver does something else."""
+        if self._pool is None:
+            self._pool = RayPool(self.address, self._count) if self.uses_ray else SerialPool()
+        return self._pool
+
+    def close(self) -> None:
+        pool, self._pool = self._pool, None
+        if pool is not None:
+            pool.close()
+        if self._local is not None:
+            self._local.close()
+
+    def run(
+        self, jobs: Sequence[Job[T]], slots: Sequence[Slot] = ()
+    ) -> Iterator[tuple[int, T | CandidateFailure, Slot]]:
+        """Yields each job's index, result and slot as it ends. With no `slots`, any worker will do.
+
+        A slot gets its next job only after its last result has been taken, so that result can be saved first.
+        """
+        if not jobs:
+            return
+        pool = self.start()
+        waiting = deque(range(len(jobs)))
+        busy: dict[Slot, int] = {}
+        try:
+            slots = slots or [Slot(number) for number in range(pool.size)]
+            while waiting or busy:
+                for slot in self._idle(slots, busy)[: len(waiting)]:
+                    busy[slot] = next((each for each in waiting if jobs[each].warm_slot == slot), waiting[0])
+                    waiting.remove(busy[slot])
+                    pool.submit(slot, _request(jobs[busy[slot]], slot))
+                if (answer := pool.wait(_POLL_S)) is None:
+                    continue
+                slot, reply = answer
+                index = busy.pop(slot)
+                if reply.ending is Ending.LOST:
+                    self._note_failure(slot, reply.reason)
+                    waiting.append(index)
+                else:
+                    del self._failures[slot]
+                    yield index, _result(jobs[index], reply), slot
+        except BaseException:
+            self.close()  # or replies to these jobs would be taken for replies to later ones
+            raise
+
+    def run_one(self, job: Job[T], slots: Sequence[Slot] = ()) -> tuple[T | CandidateFailure, Slot]:
+        """On the first of the slots that is in working order."""
+        ((_, result, slot),) = self.run([job], slots)
+        return result, slot
+
+    def _idle(self, slots: Sequence[Slot], busy: dict[Slot, int]) -> list[Slot]:
+        usable = [slot for slot in slots if slot not in self.set_aside]
+        if not usable:
+            reasons = "".join(f"\n  {slot}: {self.set_aside[slot]}" for slot in slots)
+            raise RunError(
+                f"Nothing is left to run candidates on:{reasons}\n"
+                "Every finished trial is stored, and the same command carries on from there."
+            )
+        now = time.monotonic()
+        return [slot for slot in usable if slot not in busy and self._rest_until.get(slot, -math.inf) <= now]
+
+    def _note_failure(self, slot: Slot, reason: str) -> None:
+        self._failures[slot] += 1
+        if self._failures[slot] > len(RESTS_S):
+            self.set_aside[slot] = reason
+            self.notify(f"warning: {slot} is set aside after {self._failures[slot]} failures: {reason}")
+        else:
+            self._rest_until[slot] = time.monotonic() + RESTS_S[self._failures[slot] - 1]
+
+
+def _checked_count(count: int | None, address: str | None) -> int | None:
+    if count is not None and count < 0:
+        raise InputError(f"--workers must be 0 or more, not {count}.")
+    if address is not None:
+        if count == 0:
+            raise InputError("--workers 0 does without Ray, so it cannot go with --ray-address.")
+        return count
+    memory_bytes = psutil.virtual_memory().available
+    room = max(1, int(memory_bytes // _WORKER_MEMORY_BYTES))
+    if count is None:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        return min(cores or 1, room)
+    if count > room:
+        raise InputError(
+            f"--workers {count} is more than this machine can hold: its {memory_bytes >> 20} MiB of free"
+            f" memory is enough for {room}. Ask for fewer, or join a cluster with --ray-address."
+        )
+    return count
+
+
+def _request(job: Job[T], slot: Slot) -> Request:
+    """Cloudpickle can send a target whose class is defined in the user's own script."""
+    recovery = job.recovery and cloudpickle.dumps(partial(job.recovery, slot.station))
+    return Request(cloudpickle.dumps(partial(job.call, slot.station)), job.timeout_s, recovery)
+
+
+def _result(job: Job[T], reply: Reply) -> T | CandidateFailure:
+    match reply.ending:
+        case Ending.REFUSED:
+            raise InputError(reply.reason)
+        case Ending.TIMED_OUT:
+            return CandidateFailure(Status.TIMEOUT, f"{job.activity} {reply.reason}")
+        case Ending.CRASHED:
+            return CandidateFailure(job.crash_status, f"{job.activity} {reply.reason}")
+    value: T | CandidateFailure = pickle.loads(reply.value)
+    return value

@@ -1,0 +1,162 @@
+"""The search's view of a sketch: compiles, times and verifies on the workers, and saves as results arrive."""
+
+import contextlib
+import statistics
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+from search_spaces.knobs import Config, ConfigKey, config_key
+from tuner.errors import RunError
+from tuner.outcome import CandidateFailure, Outcome, Status
+from tuner.search.evaluator import Candidate
+from tuner.targets.recovery import Recoverable
+from tuner.targets.target import Measurement, StationLost
+from tuner.task import Task
+from tuner.verify import Checking
+from tuner.workers import jobs
+from tuner.workers.dispatch import Job, Workers
+from tuner.workers.drift import DriftWatch
+from tuner.workers.messages import Slot
+from tuner.workers.rig import Rig
+
+# The reference runs in NumPy at the full shape, which says nothing about how long the candidate takes.
+SHORTEST_VERIFY_TIMEOUT_S = 900.0
+
+
+class SketchEvaluator:
+    """Each call ends before the next starts, so a timing never overlaps a compile or a check."""
+
+    def __init__(
+        self,
+        task: Task,
+        rig: Rig,
+        workers: Workers,
+        checking: Checking,
+        timeout_s: float,
+        save: Callable[[Outcome, str | None], None],
+        known: Sequence[Outcome] = (),
+    ) -> None:
+        """`save` takes an outcome and its station. `known` ones are served as they are, with no work."""
+        self._task, self._rig, self._workers = task, rig, workers
+        self._checking, self._timeout_s, self._save = checking, timeout_s, save
+        self._known = {config_key(each.config): each for each in known if each.status is not Status.SKIPPED}
+        self._compiled: dict[ConfigKey, tuple[jobs.Compiled, Slot]] = {}
+        self._drift = DriftWatch(self._time_control)
+        self.measurements = 0
+        self.warnings: list[str] = []
+
+    @property
+    def noisy(self) -> bool:
+        return self._rig.target.noisy
+
+    def prepare(self, configs: Sequence[Config]) -> list[Candidate | Outcome]:
+        results: dict[ConfigKey, Candidate | Outcome] = {}
+        for key in map(config_key, configs):
+            if known := self._known.get(key):
+                self.record(known)
+                results[key] = known if known.time_us is None else replace(known, status=Status.CACHED)
+        for result in self._compile([config for config in configs if config_key(config) not in results]):
+            if isinstance(result, Outcome):
+                self.record(result)
+            results[config_key(result.config)] = result
+        return [results[config_key(config)] for config in configs]
+
+    def measure(self, candidates: Sequence[Candidate], predicted_us: Sequence[float | None]) -> list[Outcome]:
+        outcomes = {}
+        with self._cleaning_up():
+            timings = [self._timing(candidate.config) for candidate in candidates]
+            for index, result, slot in self._workers.run(timings, self._rig.slots):
+                outcome = replace(_timed(candidates[index], result), predicted_us=predicted_us[index])
+                self._save(outcome, slot.station.name if slot.station else None)
+                self.measurements += 1
+                outcomes[index] = outcome
+                if outcome.time_us is not None and (slot.is_board or self._rig.target.name == "device"):
+                    self._drift.saw(slot, outcome.config, outcome.time_us)
+            for warning in self._drift.check():
+                self._workers.notify(f"warning: {warning}")
+                self.warnings.append(warning)
+        return [outcomes[index] for index in range(len(candidates))]
+
+    def retime(self, config: Config) -> Outcome:
+        """Always on the first board that works, so that finalists are not ranked by their boards."""
+        if config_key(config) not in self._compiled:
+            (result,) = self._compile([config])
+            if isinstance(result, Outcome):
+                return result
+        with self._cleaning_up():
+            timed, _ = self._workers.run_one(self._timing(config), self._rig.slots)
+        return _timed(self._compiled[config_key(config)][0].candidate, timed)
+
+    def verify(self, outcome: Outcome) -> Outcome:
+        """On this machine, which has the user's reference."""
+        call = partial(jobs.verify, self._task, outcome.config, self._checking)
+        timeout_s = max(self._timeout_s, SHORTEST_VERIFY_TIMEOUT_S)
+        failure, _ = self._workers.local.run_one(Job(call, "checking its output", timeout_s))
+        if failure is None:
+            verdict = replace(outcome, verified=True)
+        else:
+            untimed = replace(outcome, time_us=None, samples_us=(), verified=False)
+            verdict = replace(untimed, status=failure.status, reason=failure.reason)
+        self.record(verdict)
+        return verdict
+
+    def record(self, outcome: Outcome) -> None:
+        self._save(outcome, None)
+
+    def _compile(self, configs: Sequence[Config]) -> Iterator[Candidate | Outcome]:
+        """In the order that they finish."""
+        calls = (partial(jobs.compile_candidate, self._task, self._rig.target, each) for each in configs)
+        compiles = [Job(call, "compiling", self._timeout_s, Status.COMPILE_ERROR) for call in calls]
+        for index, result, slot in self._workers.run(compiles):
+            if isinstance(result, CandidateFailure):
+                yield Outcome(configs[index], result.status, result.reason)
+            elif isinstance(result, Outcome):
+                yield result
+            else:
+                self._compiled[config_key(configs[index])] = result, slot
+                yield result.candidate
+
+    def _timing(self, config: Config) -> Job[Measurement]:
+        target = self._rig.target
+        compiled, slot = self._compiled[config_key(config)]
+        call = partial(jobs.time_build, self._task, target, compiled.build)
+        recovery = partial(jobs.recover, target) if isinstance(target, Recoverable) else None
+        return Job(call, "timing", self._timeout_s, recovery=recovery, warm_slot=slot)
+
+    def _time_control(self, config: Config, slot: Slot) -> float | None:
+        try:
+            result, _ = self._workers.run_one(self._timing(config), [slot])
+        except RunError:  # this board has been set aside; the others carry on
+            return None
+        return statistics.median(result.samples_us) if isinstance(result, Measurement) else None
+
+    @contextlib.contextmanager
+    def _cleaning_up(self) -> Iterator[None]:
+        """Ctrl-C kills the timings here, but not what they started on a board."""
+        try:
+            yield
+        except KeyboardInterrupt:
+            self._workers.close()
+            target = self._rig.target
+            if isinstance(target, Recoverable) and self._workers.address is None:
+                for station in filter(None, (slot.station for slot in self._rig.slots)):
+                    with contextlib.suppress(StationLost):
+                        target.recover(station)
+            raise
+
+
+def _timed(candidate: Candidate, result: Measurement | CandidateFailure) -> Outcome:
+    outcome = Outcome(
+        candidate.config,
+        Status.MEASURED,
+        vtcm_bytes=candidate.vtcm_bytes,
+        identity=candidate.identity,
+        features=candidate.features,
+    )
+    if isinstance(result, CandidateFailure):
+        return replace(outcome, status=result.status, reason=result.reason)
+    samples_us = tuple(map(float, result.samples_us))
+    return replace(
+        outcome, time_us=statistics.median(samples_us), samples_us=samples_us, verified=result.verified
+    )

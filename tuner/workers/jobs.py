@@ -1,0 +1,88 @@
+"""What a worker's child process does. Each function ends with the station and the folder that it is lent."""
+
+import math
+import pickle
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from sketches.checks import unwritten_output
+
+from search_spaces.knobs import Config
+from sketches.elaborate import elaborate
+from sketches.errors import InputError
+from tuner.compiler.kernel import Kernel
+from tuner.compiler.schedule import schedule
+from tuner.compiler.vtcm import plan_vtcm
+from tuner.outcome import CandidateFailure, Outcome, Status
+from tuner.search.evaluator import Candidate
+from tuner.simulator.features import features
+from tuner.simulator.simulate import simulate
+from tuner.targets.recovery import Recoverable
+from tuner.targets.target import Measurement, Station, Target
+from tuner.task import Task
+from tuner.verify import Checking, verify_on_host
+
+
+@dataclass(frozen=True)
+class Compiled:
+    candidate: Candidate
+    build: bytes  # pickled, because the driver only passes it on
+
+
+def compile_candidate(
+    task: Task, target: Target, config: Config, station: Station | None, folder: Path
+) -> Compiled | Outcome:
+    kernel = _schedule(task, config)
+    plan = plan_vtcm(kernel)
+    known = Outcome(config, Status.OVER_VTCM, vtcm_bytes=plan.total_bytes, identity=kernel.digest)
+    if excess := plan.excess(task.vtcm_budget_bytes):
+        return replace(known, reason=excess)
+    constants = {name: value for name, value in config.items() if task.sketch.constant(name)}
+    if gap := unwritten_output(elaborate(task.sketch, task.shape, constants)):
+        return replace(known, status=Status.WRONG_RESULT, reason=gap)
+    build = target.build(task, config, kernel, folder)
+    if (over_bytes := build.vtcm_bytes - task.vtcm_budget_bytes) > 0:
+        reason = (
+            f"the compiled kernel needs {build.vtcm_bytes:,} bytes of VTCM, {over_bytes:,} over the budget of"
+            f" {task.vtcm_budget_bytes:,}; planned buffers: {', '.join(map(str, plan.entries))}"
+        )
+        return replace(known, reason=reason, vtcm_bytes=build.vtcm_bytes)
+    candidate = Candidate(config, kernel.digest, build.vtcm_bytes, features(kernel, task.arch))
+    return Compiled(candidate, pickle.dumps(build))
+
+
+def time_build(
+    task: Task, target: Target, build: bytes, station: Station | None, folder: Path
+) -> Measurement:
+    measurement = target.time(task, pickle.loads(build), station, folder)
+    samples_us = measurement.samples_us
+    if not samples_us or not all(0 < sample_us < math.inf for sample_us in samples_us):
+        raise CandidateFailure(Status.CRASHED, f"the target reported the times {list(samples_us)[:8]}")
+    return measurement
+
+
+def recover(target: Recoverable, station: Station | None, folder: Path) -> None:
+    if station is not None:
+        target.recover(station)
+
+
+def verify(task: Task, config: Config, checking: Checking, station: Station | None, folder: Path) -> None:
+    if reason := verify_on_host(task, _schedule(task, config), checking):
+        raise CandidateFailure(Status.WRONG_RESULT, reason)
+
+
+def busy_shares(
+    task: Task, config: Config, station: Station | None, folder: Path
+) -> tuple[str, Mapping[str, float]]:
+    """What bounds the config in the built-in simulator, and the share of the time that each unit is busy."""
+    run = simulate(_schedule(task, config), task.arch)
+    busy_us = {"DMA": run.dma_us, "HVX": run.hvx_us, "HMX": run.hmx_us}
+    return str(run.bound), {unit: time_us / run.time_us for unit, time_us in busy_us.items()}
+
+
+def _schedule(task: Task, config: Config) -> Kernel:
+    try:
+        return schedule(task, config)
+    except InputError as error:  # the sketch was sound at its own constants, so these ones are to blame
+        raise CandidateFailure(Status.COMPILE_ERROR, str(error).splitlines()[0]) from None

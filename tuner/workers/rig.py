@@ -1,0 +1,80 @@
+"""A target that has been found ready, with the slots that its timings run in."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from sketches.errors import InputError
+from tuner.outcome import CandidateFailure
+from tuner.targets.registry import TargetSettings, make_target
+from tuner.targets.target import Station, StationLost, Target
+from tuner.task import Task
+from tuner.verify import Checking
+from tuner.workers.dispatch import Job, Workers
+from tuner.workers.messages import Slot
+
+_SURVEY_TIMEOUT_S = 600.0
+
+
+@dataclass(frozen=True)
+class Rig:
+    target: Target
+    identity: Mapping[str, str]
+    slots: tuple[Slot, ...]  # none if any worker may time at any moment
+
+    @property
+    def vtcm_bytes(self) -> int | None:
+        """What the smallest board really has, if any says."""
+        sizes = (slot.station.vtcm_bytes for slot in self.slots if slot.station)
+        return min(filter(None, sizes), default=None)
+
+
+def survey(choice: TargetSettings | Target, task: Task, checking: Checking, workers: Workers) -> Rig:
+    """Raises `InputError`, with advice, if the target is not set up. Nothing falls back on another."""
+    if not isinstance(choice, TargetSettings):
+        return _survey_here(choice, task, are_boards=False)
+    target = make_target(choice, checking)
+    if workers.address is not None:
+        if choice.name == "cpu":
+            raise InputError("The cpu target compiles for this machine and times on it. Drop --ray-address.")
+        if choice.devices:
+            return _survey_cluster(choice, task, checking, workers)
+    return _survey_here(target, task, are_boards=bool(choice.devices))
+
+
+def _survey_here(target: Target, task: Task, are_boards: bool) -> Rig:
+    if missing := [each for each in target.requirements() if not each.met]:
+        lines = "".join(f"\n  {each.name}: {each.detail}" for each in missing)
+        raise InputError(
+            f"The {target.name} target is not set up:{lines}\n`sketch-tune doctor` checks them all."
+        )
+    try:
+        identity = dict(target.identity(task))
+        slots = tuple(Slot(station=station, is_board=are_boards) for station in target.stations())
+    except StationLost as error:
+        raise InputError(f"The {target.name} target does not answer: {error}") from None
+    return Rig(target, identity, slots)
+
+
+def _survey_board(target: Target, task: Task, station: Station | None, folder: Path) -> Rig:
+    return _survey_here(target, task, are_boards=True)
+
+
+def _survey_cluster(choice: TargetSettings, task: Task, checking: Checking, workers: Workers) -> Rig:
+    """Only the node that a board is attached to can see it."""
+    rigs: list[Rig] = []
+    for serial in choice.devices:
+        alone = make_target(replace(choice, devices=(serial,)), checking)
+        job = Job(partial(_survey_board, alone, task), f"asking about {serial}", _SURVEY_TIMEOUT_S)
+        rig, _ = workers.run_one(job, [Slot(station=Station(serial), is_board=True)])
+        if isinstance(rig, CandidateFailure):
+            raise InputError(rig.reason)
+        if rigs and rig.identity != rigs[0].identity:
+            raise InputError(
+                f"{choice.devices[0]} and {serial} differ, so their times cannot be compared:"
+                f" {rigs[0].identity} against {rig.identity}. Tune on each in a run of its own."
+            )
+        rigs.append(rig)
+    slots = tuple(slot for rig in rigs for slot in rig.slots)
+    return Rig(make_target(choice, checking), rigs[0].identity, slots)
