@@ -40,7 +40,7 @@ class Register:
 @dataclass(frozen=True)
 class Constant:
     result: Register
-    values: tuple[float, ...]  # one for all lanes, or one for each
+    values: tuple[float, ...]  # one for all lanes, or one for each; exact in the element type
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class FromIndex:
 class Compute:
     """One operation, named as LLVM names it.
 
-    Binary: add sub mul sdiv srem and or xor shl lshr ashr smax smin fadd fsub fmul maxnum minnum.
+    Binary: add sub mul sdiv srem and or xor shl lshr ashr smax smin fadd fsub fmul.
     Comparisons: `icmp slt`, `fcmp ogt` and the like. Casts: bitcast sext zext trunc fpext fptrunc
     sitofp fptosi. Also select, and splat (a scalar to every lane).
     """

@@ -1,0 +1,57 @@
+"""From a sketch and a config to a `Kernel`. Each pass has a module of its own; this is their order."""
+
+import re
+
+from search_spaces.knobs import Config
+from sketches.elaborate import elaborate
+from sketches.program import Program
+from tuner.compiler.fusion import fuse
+from tuner.compiler.kernel import Kernel
+from tuner.compiler.legalize import legalize
+from tuner.compiler.loops import merge_core_loops, swap_loops
+from tuner.compiler.lower import Lowering
+from tuner.compiler.memory import Memory
+from tuner.compiler.options import Options
+from tuner.compiler.prefetch import plan_overlaps
+from tuner.compiler.residency import keep_tiles
+from tuner.compiler.simplify import fold_control, sink_declarations
+from tuner.compiler.threads import deal_iterations
+from tuner.task import Task
+
+
+def schedule(task: Task, config: Config) -> Kernel:
+    """Knobs that the config leaves out keep their defaults."""
+    names = {constant.name for constant in task.sketch.constants}
+    constants = {name: value for name, value in config.items() if name in names}
+    options = Options.from_config({name: value for name, value in config.items() if name not in names})
+    return schedule_program(elaborate(task.sketch, task.shape, constants), options)
+
+
+def schedule_program(program: Program, options: Options) -> Kernel:
+    body = sink_declarations(fold_control(program.body))
+    body = sink_declarations(fuse(body))
+    body = fold_control(merge_core_loops(body))
+    if options.swap_loops:
+        body = swap_loops(body)
+    body, kept = keep_tiles(body, options.kept_tensors)
+    body, hmx_products = legalize(body, options.hexkl)
+    if options.lock_step and options.threads > 1:
+        body = deal_iterations(body, options.threads, kept)
+    overlaps = plan_overlaps(body, kept) if options.double_buffer else {}
+
+    memory = Memory(program.tensors, body, options.vtcm_tiles)
+    lowering = Lowering(memory, options, overlaps, hmx_products)
+    statements = lowering.block(body)
+    return Kernel(
+        name=_symbol(program.name),
+        tensors=program.tensors,
+        arguments=tuple(memory.arguments.values()),
+        buffers=tuple(memory.buffers.values()),
+        tags=lowering.tags,
+        body=statements,
+    )
+
+
+def _symbol(name: str) -> str:
+    """The suffix keeps a sketch called `main` or `exp` from clashing with the C library."""
+    return re.sub(r"[^A-Za-z0-9]+", "_", name).lstrip("_0123456789")[:48] + "_kernel"

@@ -1,0 +1,1 @@
+"""Turns one tile statement into calls of vector routines."""

@@ -1,0 +1,214 @@
+"""Builds a routine, and with it the arguments of the call that it was built for."""
+
+import ctypes
+import hashlib
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from sketches.index import Index, Var, known_divisor
+from sketches.program import Access
+from tuner.compiler.intrinsics import INTRINSICS
+from tuner.compiler.kernel import Address, Call
+from tuner.compiler.memory import Memory
+from tuner.compiler.routine import (
+    VECTOR_BYTES,
+    Carried,
+    Compute,
+    Constant,
+    For,
+    FromIndex,
+    Instruction,
+    Intrinsic,
+    Load,
+    Register,
+    Routine,
+    Shuffle,
+    Store,
+    Type,
+    element_of,
+)
+
+_LARGEST = 2**31 - 1
+
+Registers = Sequence[Register]
+LoopBody = Callable[[Index, Registers], Registers]
+
+
+@dataclass(frozen=True)
+class Operand:
+    """An access, as the routine sees it."""
+
+    pointer: int
+    offset: Index  # from the pointer to the access's first element
+    strides: tuple[int, ...]  # for each iteration axis
+    element: str
+    origin_divisor: int  # of that first element's offset from a vector boundary
+
+    def at(self, point: Sequence[Index]) -> Index:
+        return sum(position * stride for position, stride in zip(point, self.strides, strict=True))
+
+
+class Builder:
+    def __init__(self, memory: Memory, axes: int) -> None:
+        self._memory, self._axes = memory, axes
+        self._body: list[Instruction] = []
+        self._constants: dict[tuple[Type, str], Constant] = {}
+        self._numbers = itertools.count()
+        self._counts: dict[Index, Var] = {}
+        self._scalars: dict[Index, Var] = {}
+        self._pointers: list[Address] = []
+
+    def count(self, index: Index) -> Index:
+        """A trip count of the caller's, as a constant or an argument."""
+        if isinstance(index, int):
+            return index
+        return self._counts.setdefault(index, Var(f"count{len(self._counts)}", 0, _LARGEST))
+
+    def scalar(self, index: Index) -> Index:
+        """Any other index of the caller's."""
+        if isinstance(index, int):
+            return index
+        lowest = 0 if index.low >= 0 else -_LARGEST
+        return self._scalars.setdefault(index, Var(f"scalar{len(self._scalars)}", lowest, _LARGEST))
+
+    def operand(self, access: Access) -> Operand:
+        """Accesses to one buffer share a pointer, which is why pointers never alias."""
+        address = self._memory.address(access)
+        buffers = [pointer.buffer for pointer in self._pointers]
+        if address.buffer not in buffers:
+            buffers.append(address.buffer)
+            self._pointers.append(address)
+        pointer = buffers.index(address.buffer)
+        return Operand(
+            pointer,
+            self.scalar(address.offset - self._pointers[pointer].offset),
+            tuple(self._memory.stride(access, axis) for axis in range(self._axes)),
+            element_of(address.buffer.dtype),
+            known_divisor(address.offset),
+        )
+
+    def origin(self, access: Access) -> Index:
+        """The caller's index of the access's first element in its buffer."""
+        return self._memory.address(access).offset
+
+    def call(self, kind: str, operations: Index, ddr_bytes: Index) -> Call:
+        counts, scalars = tuple(self._counts.values()), tuple(self._scalars.values())
+        parts = (
+            counts,
+            tuple(p.buffer.dtype for p in self._pointers),
+            scalars,
+            (*self._constants.values(), *self._body),
+        )
+        routine = Routine(f"{kind}_{hashlib.sha256(repr(parts).encode()).hexdigest()[:12]}", *parts)
+        return Call(
+            routine, tuple(self._counts), tuple(self._pointers), tuple(self._scalars), operations, ddr_bytes
+        )
+
+    def loop(self, trips: Index, body: LoopBody, initial: Registers = ()) -> Registers:
+        """`body(counter, carried)` returns the next carried values; the loop returns the last ones."""
+        if trips == 0:
+            return initial
+        if trips == 1:
+            return body(0, initial)
+        counter = Var(f"i{next(self._numbers)}", 0, _LARGEST)
+        inside = [self._register(value.type) for value in initial]
+        outside, self._body = self._body, []
+        following = body(counter, inside)
+        results = [self._register(value.type) for value in initial]
+        outside.append(
+            For(counter, trips, tuple(self._body), tuple(map(Carried, initial, inside, following, results)))
+        )
+        self._body = outside
+        return results
+
+    def constant(self, of: Type, *values: float) -> Register:
+        values = tuple(ctypes.c_float(value).value if of.is_float else int(value) for value in values)
+        key = of, repr(values)  # tells -0.0 from 0.0
+        if key not in self._constants:
+            self._constants[key] = Constant(self._register(of), values)
+        return self._constants[key].result
+
+    def index(self, index: Index, lanes: int = 1) -> Register:
+        """One of the routine's own indices as an i32 in every lane."""
+        if isinstance(index, int):
+            return self.constant(Type("i32", lanes), index)
+        return self.splat(self._emit(FromIndex(self._register(Type("i32", 1)), index)), lanes)
+
+    def lane_numbers(self, lanes: int) -> Register:
+        return self.constant(Type("i32", lanes), *range(lanes))
+
+    def op(self, name: str, a: Register | float, b: Register | float) -> Register:
+        """A binary operation or a comparison. A number takes the other operand's type."""
+        of = next(operand.type for operand in (a, b) if isinstance(operand, Register))
+        result = Type("i1", of.lanes) if "cmp" in name else of
+        return self._emit(Compute(self._register(result), name, (self._typed(a, of), self._typed(b, of))))
+
+    def select(self, condition: Register, then: Register, otherwise: Register | float) -> Register:
+        operands = condition, then, self._typed(otherwise, then.type)
+        return self._emit(Compute(self._register(then.type), "select", operands))
+
+    def cast(self, name: str, value: Register, element: str) -> Register:
+        if value.type.element == element:
+            return value
+        return self._emit(Compute(self._register(Type(element, value.type.lanes)), name, (value,)))
+
+    def bitcast(self, value: Register, element: str) -> Register:
+        to = Type(element, value.type.lanes * value.type.bits // Type(element, 1).bits)
+        return value if to == value.type else self._emit(Compute(self._register(to), "bitcast", (value,)))
+
+    def splat(self, scalar: Register, lanes: int) -> Register:
+        if lanes == 1:
+            return scalar
+        return self._emit(Compute(self._register(Type(scalar.type.element, lanes)), "splat", (scalar,)))
+
+    def shuffle(self, first: Register, second: Register, lanes: Sequence[int]) -> Register:
+        return self._emit(
+            Shuffle(self._register(Type(first.type.element, len(lanes))), first, second, tuple(lanes))
+        )
+
+    def split(self, value: Register, lanes: int) -> list[Register]:
+        if value.type.lanes == lanes:
+            return [value]
+        return [self.shuffle(value, value, range(at, at + lanes)) for at in range(0, value.type.lanes, lanes)]
+
+    def join(self, parts: Registers) -> Register:
+        while len(parts) > 1:
+            everything = range(2 * parts[0].type.lanes)
+            parts = [
+                self.shuffle(low, high, everything) for low, high in zip(parts[::2], parts[1::2], strict=True)
+            ]
+        return parts[0]
+
+    def intrinsic(self, name: str, *operands: Register) -> Register:
+        words = tuple(self.bitcast(operand, "i32") for operand in operands)
+        return self._emit(Intrinsic(self._register(INTRINSICS[name].result), name, words))
+
+    def load(self, operand: Operand, offset: Index, lanes: int) -> Register:
+        of = Type(operand.element, lanes)
+        return self._emit(
+            Load(
+                self._register(of), operand.pointer, operand.offset + offset, _alignment(operand, offset, of)
+            )
+        )
+
+    def store(self, value: Register, operand: Operand, offset: Index, mask: Register | None = None) -> None:
+        align_bytes = _alignment(operand, offset, value.type)
+        self._body.append(Store(value, operand.pointer, operand.offset + offset, align_bytes, mask))
+
+    def _typed(self, operand: Register | float, of: Type) -> Register:
+        return operand if isinstance(operand, Register) else self.constant(of, operand)
+
+    def _register(self, of: Type) -> Register:
+        return Register(next(self._numbers), of)
+
+    def _emit(self, instruction: FromIndex | Compute | Shuffle | Intrinsic | Load) -> Register:
+        self._body.append(instruction)
+        return instruction.result
+
+
+def _alignment(operand: Operand, offset: Index, of: Type) -> int:
+    size_bytes = of.bits // 8
+    aligned = math.gcd(operand.origin_divisor, known_divisor(offset), of.lanes) * size_bytes
+    return min(aligned, VECTOR_BYTES)

@@ -1,0 +1,166 @@
+"""Routines for element-wise statements and reductions."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from sketches.index import Index, ceildiv, known_divisor, upper
+from sketches.program import Apply, Map, Reduce
+from tuner.compiler.lanes import long_subscripts, statement_lanes, vector_axis
+from tuner.compiler.rewrite import nodes
+from tuner.compiler.routine import Register, Type, element_of
+from tuner.compiler.vector.builder import Builder, Registers
+from tuner.compiler.vector.values import Values
+
+Point = list[Index]
+# Given the first element of each of a few vectors, a mask for them or None, and the carried values.
+Step = Callable[[list[Index], Register | None, Registers], Registers]
+
+_FLOAT_IDENTITIES = {"add": 0.0, "mul": 1.0, "max": -math.inf, "min": math.inf}
+_INTEGER_IDENTITIES = {"add": 0, "mul": 1, "max": -(2**31), "min": 2**31 - 1}
+
+# Roughly how many registers each function's constants and temporaries hold.
+_PRESSURE = {"exp": 14, "log": 22, "sigmoid": 17, "tanh": 23, "gelu": 22, "erf": 22, "sin": 26, "cos": 26}
+_PRESSURE |= {"div": 6, "sqrt": 8, "rsqrt": 9, "floor": 16}
+
+
+def side_by_side(statement: Map | Reduce, unroll: int) -> int:
+    """How many vectors one trip may take before its values would spill."""
+    names = {node.name for node in nodes(statement.value) if isinstance(node, Apply)}
+    held = sum(_PRESSURE.get(name, 1) for name in names)
+    per_vector = (4 if names & _PRESSURE.keys() else 2) * statement_lanes(statement) // 32
+    while unroll > 1 and held + unroll * per_vector > 30:
+        unroll //= 2
+    return unroll
+
+
+class Elementwise:
+    def __init__(self, builder: Builder, statement: Map | Reduce, unroll: int) -> None:
+        self._b, self._statement = builder, statement
+        self._axis, self._lanes = vector_axis(statement), statement_lanes(statement)
+        self._unroll = side_by_side(statement, unroll)
+        self._values = Values(builder, self._axis, self._lanes)
+        self._dst = builder.operand(statement.dst)
+
+    def build(self) -> None:
+        statement, axis = self._statement, self._axis
+        reduced = statement.axis if isinstance(statement, Reduce) else None
+        outer = [other for other in range(len(statement.extents)) if other not in (axis, reduced)]
+        if axis is None:
+            self._nest(outer, lambda point: self._store_one(self._results([point])[0], point))
+        elif isinstance(statement, Reduce) and axis == reduced:
+            self._nest(outer, lambda point: self._store_one(self._reduce_row(statement, point), point))
+        else:
+            self._nest(outer, lambda point: self._write_row(axis, point))
+
+    def _nest(self, axes: Sequence[int], body: Callable[[Point], None], point: Point | None = None) -> None:
+        start = point or [0] * len(self._statement.extents)
+        if not axes:
+            body(start)
+            return
+
+        def trip(position: Index, _: Registers) -> Registers:
+            self._nest(axes[1:], body, _moved(start, axes[0], position))
+            return ()
+
+        self._b.loop(self._b.count(self._statement.extents[axes[0]]), trip)
+
+    def _along(self, extent: Index, exact: bool, step: Step, carried: Registers = ()) -> Registers:
+        """Steps through a row. Unless it is `exact`, the last vector may run on into the padding."""
+        b, lanes, unroll = self._b, self._lanes, self._unroll
+        vectors = extent // lanes if exact else ceildiv(extent, lanes)
+        unroll = max(1, min(unroll, upper(vectors)))
+        groups, singles = b.count(vectors // unroll), b.count(vectors % unroll)
+
+        def group(trip: Index, values: Registers) -> Registers:
+            return step([(trip * unroll + copy) * lanes for copy in range(unroll)], None, values)
+
+        def single(trip: Index, values: Registers) -> Registers:
+            return step([(groups * unroll + trip) * lanes], None, values)
+
+        def ragged(_: Index, values: Registers) -> Registers:
+            mask = b.op("icmp slt", b.lane_numbers(lanes), b.index(b.scalar(extent % lanes), lanes))
+            return step([(groups * unroll + singles) * lanes], mask, values)
+
+        carried = b.loop(singles, single, b.loop(groups, group, carried))
+        return b.loop(b.count(ceildiv(extent % lanes, lanes)), ragged, carried) if exact else carried
+
+    def _write_row(self, axis: int, point: Point) -> None:
+        statement = self._statement
+
+        def step(starts: list[Index], mask: Register | None, _: Registers) -> Registers:
+            points = [_moved(point, axis, start) for start in starts]
+            # All loads come before the first store, so the schedule needs no proof that they are apart.
+            for at, result in zip(points, self._results(points), strict=True):
+                self._b.store(
+                    self._values.narrow(result, statement.dst.array.dtype), self._dst, self._dst.at(at), mask
+                )
+            return ()
+
+        unaligned = known_divisor(long_subscripts(statement.dst)[-1].offset) % self._lanes != 0
+        self._along(statement.extents[axis], statement.keep_rest or unaligned, step)
+
+    def _results(self, points: list[Point]) -> Registers:
+        """The vectors to write at these points. A reduction here runs across vectors, lane by lane."""
+        statement = self._statement
+        if isinstance(statement, Map):
+            return [self._values.at(statement.value, point) for point in points]
+
+        def trip(position: Index, totals: Registers) -> Registers:
+            terms = [
+                self._values.at(statement.value, _moved(point, statement.axis, position)) for point in points
+            ]
+            return [self._values.apply(statement.op, *pair) for pair in zip(totals, terms, strict=True)]
+
+        trips = self._b.count(statement.extents[statement.axis])
+        return self._b.loop(trips, trip, [self._identity(statement)] * len(points))
+
+    def _reduce_row(self, statement: Reduce, point: Point) -> Register:
+        """The result in every lane. Moving one lane to a scalar register would stall for 250 cycles."""
+        b, identity = self._b, self._identity(statement)
+
+        def combine(x: Register, y: Register) -> Register:
+            return self._values.apply(statement.op, x, y)
+
+        def step(starts: list[Index], mask: Register | None, totals: Registers) -> Registers:
+            terms = [
+                self._values.at(statement.value, _moved(point, statement.axis, start)) for start in starts
+            ]
+            if mask:
+                terms = [b.select(mask, term, identity) for term in terms]
+            return [*map(combine, totals, terms), *totals[len(terms) :]]
+
+        extent = statement.extents[statement.axis]
+        chains = max(1, min(self._unroll, upper(extent) // self._lanes))
+        totals = self._along(extent, True, step, [identity] * chains)
+        total = functools.reduce(combine, [part for each in totals for part in b.split(each, 32)])
+        for distance in (16, 8, 4, 2, 1):
+            total = combine(total, b.shuffle(total, total, [(lane + distance) % 32 for lane in range(32)]))
+        return b.join([total] * (self._lanes // 32))
+
+    def _store_one(self, same_in_all_lanes: Register, point: Point) -> None:
+        b, dst, lanes = self._b, self._statement.dst, self._lanes
+        value = self._values.narrow(same_in_all_lanes, dst.array.dtype)
+        if not long_subscripts(dst):
+            b.store(value, self._dst, 0)
+            return
+        # The aligned vector that holds the element, with one lane enabled.
+        skew = b.scalar(b.origin(dst) % lanes)
+        place = skew + self._dst.at(point)
+        mask = b.op("icmp eq", b.lane_numbers(lanes), b.index(place % lanes, lanes))
+        b.store(
+            value,
+            replace(self._dst, offset=self._dst.offset - skew, origin_divisor=0),
+            place // lanes * lanes,
+            mask,
+        )
+
+    def _identity(self, statement: Reduce) -> Register:
+        dtype = statement.dst.dtype
+        identities = _FLOAT_IDENTITIES if dtype.is_float else _INTEGER_IDENTITIES
+        return self._b.constant(Type(element_of(dtype), self._lanes), identities[statement.op])
+
+
+def _moved(point: Point, axis: int, position: Index) -> Point:
+    return [*point[:axis], position, *point[axis + 1 :]]

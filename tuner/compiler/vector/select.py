@@ -1,0 +1,78 @@
+"""Chooses the routines for a statement."""
+
+import math
+from dataclasses import replace
+
+from sketches.index import Index, known_divisor, less, upper
+from sketches.program import Access, Apply, Gemm, Map, Reduce
+from tuner.compiler.control import when
+from tuner.compiler.kernel import Block, Place
+from tuner.compiler.lanes import statement_lanes, transposed_axes, vector_axis
+from tuner.compiler.legalize import M, N
+from tuner.compiler.memory import Memory
+from tuner.compiler.options import Options
+from tuner.compiler.rewrite import map_offsets, nodes, touched
+from tuner.compiler.vector.builder import Builder
+from tuner.compiler.vector.elementwise import Elementwise
+from tuner.compiler.vector.gemm import block_shape, build_gemm
+from tuner.compiler.vector.transpose import build_transpose
+
+# Less work than this stays on the calling thread, whatever the thread count.
+MIN_SHARED_VECTORS = 8
+
+
+def band_units(statement: Map | Reduce | Gemm, options: Options) -> dict[int, int]:
+    """The axes along which threads may share the statement, and the multiple that each is cut at."""
+    lanes = statement_lanes(statement)
+    if isinstance(statement, Gemm):
+        return dict(zip((M, N), block_shape(statement, options), strict=True))
+    if math.prod(map(upper, statement.extents)) < MIN_SHARED_VECTORS * lanes:
+        return {}
+    in_vectors = transposed_axes(statement) or (vector_axis(statement),)
+    reduced = statement.axis if isinstance(statement, Reduce) else None
+    return {
+        axis: lanes if axis in in_vectors else 1 for axis in range(len(statement.extents)) if axis != reduced
+    }
+
+
+def calls_for(statement: Map | Reduce | Gemm, memory: Memory, options: Options) -> Block:
+    if isinstance(statement, Gemm):
+        return _gemm_calls(statement, memory, options)
+    builder = Builder(memory, len(statement.extents))
+    if isinstance(statement, Map) and (axes := transposed_axes(statement)):
+        kind = "transpose"
+        build_transpose(builder, statement, *axes)
+    else:
+        kind = "map" if isinstance(statement, Map) else "reduce"
+        Elementwise(builder, statement, options.unroll).build()
+    per_point = len({node for node in nodes(statement.value) if isinstance(node, Apply)}) + (kind == "reduce")
+    ddr_bytes = sum(_ddr_bytes(access, statement, memory) for access in dict.fromkeys(touched(statement)))
+    return (builder.call(kind, per_point * math.prod(statement.extents), ddr_bytes),)
+
+
+def _gemm_calls(gemm: Gemm, memory: Memory, options: Options) -> Block:
+    """One call for the rows that fill whole blocks, and one with a lower block for the rest."""
+    rows, columns = block_shape(gemm, options)
+    m, n, k = gemm.extents
+    left_over = m % rows
+    tail = map_offsets(gemm, lambda axis, offset: offset + (m - left_over) if axis == M else offset)
+    assert isinstance(tail, Gemm)
+    tail_rows = left_over if isinstance(left_over, int) else math.gcd(known_divisor(m), rows)
+    calls: Block = ()
+    for whole, extent, height in ((gemm, m // rows * rows, rows), (tail, left_over, tail_rows)):
+        if upper(extent) == 0:
+            continue
+        part, builder = replace(whole, extents=(extent, n, k)), Builder(memory, 3)
+        build_gemm(builder, part, height, columns, options.unroll)
+        # Each block reads its rows of A and its columns of B afresh.
+        passes = (part.a, (n + columns - 1) // columns), (part.b, extent // height), (part.dst, 2)
+        ddr_bytes = sum(_ddr_bytes(access, part, memory) * times for access, times in passes)
+        calls += when(less(0, extent), [builder.call("gemm", 2 * extent * n * k, ddr_bytes)])
+    return calls
+
+
+def _ddr_bytes(access: Access, statement: Map | Reduce | Gemm, memory: Memory) -> Index:
+    if memory.address(access).buffer.place is not Place.DDR:
+        return 0
+    extents = (statement.extents[s.axis] for s in access.subscripts if s.axis is not None)
+    return math.prod(extents) * access.array.dtype.size_bytes

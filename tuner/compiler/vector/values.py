@@ -1,0 +1,138 @@
+"""Evaluates a program's values a vector at a time."""
+
+from collections.abc import Callable, Sequence
+
+from sketches.dtypes import DType
+from sketches.index import Index
+from sketches.program import Access, Apply, Convert, Number, Position, Value
+from tuner.compiler.lanes import Walk, walk_of
+from tuner.compiler.routine import Register, Type, element_of
+from tuner.compiler.vector.builder import Builder
+from tuner.compiler.vector.functions import Functions
+
+_FLOAT_OPS = {"add": "fadd", "sub": "fsub", "mul": "fmul"}
+_INTEGER_OPS = {
+    "add": "add",
+    "sub": "sub",
+    "mul": "mul",
+    "max": "smax",
+    "min": "smin",
+    "bit_and": "and",
+    "bit_or": "or",
+    "bit_xor": "xor",
+}
+_INTEGER_COMPARISONS = {"less": "slt", "less_equal": "sle", "equal": "eq", "not_equal": "ne"}
+
+
+class Values:
+    """Lanes run along `axis`. With no axis, every lane holds the same value."""
+
+    def __init__(self, builder: Builder, axis: int | None, lanes: int) -> None:
+        self._b, self._axis, self._lanes = builder, axis, lanes
+        self._functions = Functions(builder)
+
+    def at(self, value: Value, point: Sequence[Index]) -> Register:
+        known: dict[Value, Register] = {}
+
+        def visit(node: Value) -> Register:
+            if node not in known:
+                known[node] = self._node(node, point, visit)
+            return known[node]
+
+        return visit(value)
+
+    def narrow(self, value: Register, dtype: DType) -> Register:
+        return self._b.cast("fptrunc" if dtype.is_float else "trunc", value, element_of(dtype))
+
+    def apply(self, name: str, *operands: Register) -> Register:
+        b = self._b
+        if name == "where":
+            return b.select(b.op("icmp ne", operands[0], 0), operands[1], operands[2])
+        if not operands[0].type.is_float:
+            return self._on_integers(name, *operands)
+        if name in _FLOAT_OPS:
+            return b.op(_FLOAT_OPS[name], *operands)
+        if name in _INTEGER_COMPARISONS:
+            return self._compare_floats(name, *operands)
+        function: Callable[..., Register] = getattr(self._functions, name)
+        return function(*operands)
+
+    def _node(self, node: Value, point: Sequence[Index], visit: Callable[[Value], Register]) -> Register:
+        b = self._b
+        match node:
+            case Number():
+                return b.constant(Type(element_of(node.dtype), self._lanes), node.value)
+            case Position():
+                first = b.scalar(node.offset) + (0 if node.axis is None else point[node.axis])
+                same = b.index(first, self._lanes)
+                along = node.axis is not None and node.axis == self._axis
+                return b.op("add", same, b.lane_numbers(self._lanes)) if along else same
+            case Access():
+                return self._read(node, point)
+            case Convert():
+                value = visit(node.operand)
+                if node.operand.dtype != node.dtype:
+                    value = b.cast("sitofp" if node.to.is_float else "fptosi", value, element_of(node.dtype))
+                return self._widen(self.narrow(value, node.to), node.to)
+            case Apply(name="div", operands=(dividend, Number(value=divisor))) if (
+                2**-100 < abs(divisor) < 2**100
+            ):
+                return b.op("fmul", visit(dividend), 1 / divisor)
+            case Apply():
+                return self.apply(node.name, *map(visit, node.operands))
+
+    def _read(self, access: Access, point: Sequence[Index]) -> Register:
+        b, dtype = self._b, access.array.dtype
+        operand = b.operand(access)
+        if walk_of(access, self._axis) is Walk.ALONG:
+            return self._widen(b.load(operand, operand.at(point), self._lanes), dtype)
+        scalar = b.load(operand, operand.at(point), 1)
+        if dtype is not DType.F16:
+            return b.splat(self._widen(scalar, dtype), self._lanes)
+        # Widening the scalar instead would be a library call.
+        vector = b.bitcast(splat_half(b, scalar), "f16")
+        return self._widen(b.join([vector] * (self._lanes // vector.type.lanes)), dtype)
+
+    def _widen(self, value: Register, dtype: DType) -> Register:
+        name = "fpext" if dtype.is_float else "zext" if dtype.is_unsigned else "sext"
+        return self._b.cast(name, value, element_of(dtype.wide))
+
+    def _compare_floats(self, name: str, x: Register, y: Register) -> Register:
+        """All from "greater", HVX's one float comparison: its "equal" tells 0.0 from -0.0."""
+        b = self._b
+        holds = b.op("fcmp ogt", y, x) if name == "less" else b.op("fcmp ogt", x, y)
+        result = b.cast("zext", holds, "i32")
+        if name in ("equal", "not_equal"):
+            result = b.op("add", result, b.cast("zext", b.op("fcmp ogt", y, x), "i32"))
+        return result if name in ("less", "not_equal") else b.op("sub", 1, result)
+
+    def _on_integers(self, name: str, x: Register, y: Register | None = None) -> Register:
+        b = self._b
+        if y is None:
+            negated = b.op("sub", 0, x)
+            return negated if name == "neg" else b.op("smax", x, negated)
+        if name in _INTEGER_OPS:
+            return b.op(_INTEGER_OPS[name], x, y)
+        if name in _INTEGER_COMPARISONS:
+            return b.cast("zext", b.op(f"icmp {_INTEGER_COMPARISONS[name]}", x, y), "i32")
+        if name in ("shift_left", "shift_right"):
+            shifted = b.op("shl" if name == "shift_left" else "ashr", x, b.op("smin", b.op("smax", y, 0), 31))
+            return b.select(b.op("icmp slt", y, 32), shifted, 0) if name == "shift_left" else shifted
+        return self._divide_integers(name, x, y)
+
+    def _divide_integers(self, name: str, x: Register, y: Register) -> Register:
+        """Rounds down, as Python does. Padding lanes hold anything, so no divisor may trap."""
+        b = self._b
+        usable = b.op("icmp ugt", b.op("add", y, 1), 1)  # neither 0 nor -1
+        divisor = b.select(usable, y, 1)
+        remainder = b.op("srem", x, divisor)
+        wrong_side = b.select(
+            b.op("icmp ne", remainder, 0), b.op("ashr", b.op("xor", remainder, divisor), 31), 0
+        )
+        if name == "mod":
+            return b.op("add", remainder, b.op("and", wrong_side, divisor))
+        return b.select(usable, b.op("add", b.op("sdiv", x, divisor), wrong_side), b.op("mul", x, y))
+
+
+def splat_half(b: Builder, scalar: Register) -> Register:
+    return b.intrinsic("lvsplath", b.cast("zext", b.bitcast(scalar, "i16"), "i32"))
