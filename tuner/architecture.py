@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from sketches.errors import InputError
+from sketches.text import read_text
 
 _BUILT_IN = Path(__file__).with_name("architectures")
 _MAX_FILE_BYTES = 1 << 20
@@ -121,7 +122,7 @@ def _built_in(name: str) -> Architecture:
 
 
 def _read(path: Path) -> Architecture:
-    text = path.read_text(encoding="utf-8-sig")
+    text = read_text(path, _MAX_FILE_BYTES)
     try:
         table = tomllib.loads(text)
     except (ValueError, RecursionError) as error:

@@ -1,0 +1,107 @@
+"""A kernel's simulated time, and where it goes."""
+
+from dataclasses import dataclass
+
+from tuner.architecture import Architecture
+from tuner.compiler.kernel import Call, DmaStart, Kernel, Place, walk
+from tuner.simulator.clock import PS_PER_US, Clock
+from tuner.simulator.compiled import compiled_trace
+from tuner.simulator.events import Totals
+from tuner.simulator.features import census
+from tuner.simulator.trace import Trace
+
+# Part of the store's key. Raise it with any change that alters a simulated time.
+SIMULATOR_VERSION = 1
+
+# A multiply-add is two operations. Sums are 32 bits wide: a packet does 32 float multiply-adds at best, and
+# the integer dot products do 64 of 16 bits or 128 of 8.
+_FLOAT_OPERATIONS_PER_PACKET = 64
+_INTEGER_OPERATIONS_PER_PACKET = {8: 256, 16: 128}
+
+
+@dataclass(frozen=True)
+class Simulation:
+    """`hvx_us + hmx_us + waiting_us + overhead_us` is `time_us`. DMA runs beside them."""
+
+    time_us: float
+    dma_us: float  # the engine is busy
+    hvx_us: float  # on the slowest thread of each fork
+    hmx_us: float  # in HexKL
+    waiting_us: float  # for DMA
+    overhead_us: float  # the launch, forks, calls and descriptors
+    memory_us: float  # the part of `hvx_us` that goes to tiles outside VTCM
+    conversion_us: float  # the part of `hmx_us` that goes to changing layouts
+    memory_roof_us: float  # each tensor moved once, at full bandwidth
+    compute_roof_us: float  # the useful arithmetic at the peak rate of all contexts, or of HMX
+
+    @property
+    def bound(self) -> str:
+        """The busiest of DMA, HVX and HMX, or `overhead` when that takes longer than any of them."""
+        times = {"DMA": self.dma_us, "HVX": self.hvx_us, "HMX": self.hmx_us, "overhead": self.overhead_us}
+        return max(times, key=times.__getitem__)
+
+    @property
+    def roofline_us(self) -> float:
+        return max(self.memory_roof_us, self.compute_roof_us)
+
+    @property
+    def roofline_fraction(self) -> float:
+        """1 for a kernel that runs at the roofline."""
+        return self.roofline_us / self.time_us if self.time_us else 1.0
+
+
+def simulate(kernel: Kernel, arch: Architecture) -> Simulation:
+    """Raises `CannotSimulate` rather than guess at a branch."""
+    return simulate_trace(compiled_trace(kernel, arch), arch)
+
+
+def simulate_trace(trace: Trace, arch: Architecture) -> Simulation:
+    times, counts = _times(trace, arch), census(trace)
+    parts = ("dma", "hvx", "hmx", "waiting", "overhead", "memory", "conversion")
+    return Simulation(
+        time_us=times["elapsed"] / PS_PER_US,
+        **{f"{part}_us": times[part] / PS_PER_US for part in parts},
+        memory_roof_us=_memory_roof_us(trace.kernel, counts, arch),
+        compute_roof_us=_compute_roof_us(trace.kernel, counts, arch),
+    )
+
+
+def time_us(trace: Trace, arch: Architecture) -> float:
+    """The time alone. One trace serves any number of architectures of its version."""
+    return _times(trace, arch)["elapsed"] / PS_PER_US
+
+
+def clock_for(kernel: Kernel, arch: Architecture) -> Clock:
+    calls = (each for each in walk(kernel.body) if isinstance(each, Call))
+    touched = {pointer.buffer for call in calls for pointer in call.pointers}
+    working_set = sum(each.size_bytes for each in touched if each.place in (Place.DDR, Place.TENSOR))
+    return Clock(arch, fits_l2=working_set <= arch.l2_bytes)
+
+
+def _times(trace: Trace, arch: Architecture) -> Totals:
+    clock = clock_for(trace.kernel, arch)
+    queue, totals = trace.total(clock)
+    clock.finish(queue, totals)
+    return totals
+
+
+def _memory_roof_us(kernel: Kernel, counts: Totals, arch: Architecture) -> float:
+    transfers = [each for each in walk(kernel.body) if isinstance(each, DmaStart)]
+    sources, destinations = {each.src.buffer for each in transfers}, {each.dst.buffer for each in transfers}
+    # A kernel may touch only part of a tensor.
+    read = min(counts["dma_read_bytes"], sum(each.size_bytes for each in sources & {*kernel.arguments}))
+    written = min(
+        counts["dma_write_bytes"], sum(each.size_bytes for each in destinations & {*kernel.arguments})
+    )
+    return (read / arch.dma_read_gb_s + written / arch.dma_write_gb_s) / 1000
+
+
+def _compute_roof_us(kernel: Kernel, counts: Totals, arch: Architecture) -> float:
+    rates = (
+        _INTEGER_OPERATIONS_PER_PACKET.get(each.dtype.bits, 0)
+        for each in kernel.arguments
+        if not each.dtype.is_float
+    )
+    packets = counts["operations"] / max((_FLOAT_OPERATIONS_PER_PACKET, *rates)) / arch.hvx_contexts
+    hvx_ns = packets * arch.cycles_per_packet / arch.clock_ghz
+    return max(hvx_ns, counts["hmx_products"] * arch.hmx_tile_ns) / 1000
