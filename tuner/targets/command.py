@@ -25,6 +25,7 @@ class CommandTarget:
     """`command` is split as a shell would split it, but no shell runs it."""
 
     command: str | None
+    devices: tuple[str, ...] = ()  # each is timed on by itself, and named to the program in $ANDROID_SERIAL
     directory: Path = field(default_factory=Path.cwd)  # where it runs, whatever a worker's own folder is
 
     name = "command"
@@ -41,7 +42,7 @@ class CommandTarget:
         return {"command": shlex.join(self._words())}
 
     def stations(self) -> tuple[Station, ...]:
-        return (Station("command"),)
+        return tuple(Station(name) for name in self.devices or ("command",))
 
     def build(self, task: Task, config: Config, kernel: Kernel, folder: Path) -> Build:
         from tuner.compiler.hexagon import compile_object
@@ -58,9 +59,14 @@ class CommandTarget:
     def time(self, task: Task, build: Build, station: Station | None, folder: Path) -> Measurement:
         for name, content in build.files.items():
             (folder / name).write_bytes(content)
+        board = {"ANDROID_SERIAL": station.name} if station and self.devices else {}
         # A program that cannot start says nothing about the candidate, so no verdict may be stored.
         try:
-            finished = run_program([*self._arguments(), str(folder.resolve())], folder=self._start_folder())
+            finished = run_program(
+                [*self._arguments(), str(folder.resolve())],
+                folder=self._start_folder(),
+                environment={**os.environ, **board},
+            )
         except (InputError, OSError) as error:
             raise StationLost(f"the measuring command could not start: {error}") from None
         if finished.status != 0:

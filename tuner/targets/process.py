@@ -6,9 +6,12 @@ import signal
 import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
+
+import psutil
 
 _KEPT_BYTES = 1 << 20
 _EXCERPT_CHARACTERS = 600
@@ -38,16 +41,15 @@ def run_program(
     """Uses no shell. Raises `OSError` if the program cannot start, and `TimeoutExpired` at the limit."""
     # Not pipes: a daemon that the program starts, as adb does, would hold them open for ever.
     with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
-        process = subprocess.run(
-            arguments,
-            stdin=subprocess.DEVNULL,
-            stdout=stdout,
-            stderr=stderr,
-            cwd=folder,
-            env=environment,
-            timeout=limit_s,
-            check=False,
+        process = subprocess.Popen(
+            arguments, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr, cwd=folder, env=environment
         )
+        try:
+            process.wait(limit_s)
+        except BaseException:
+            _kill_with_children(process.pid)
+            process.wait()
+            raise
         return Finished(process.returncode, _end_of(stdout), _end_of(stderr))
 
 
@@ -68,6 +70,14 @@ def excerpt(output: str, telling: str = r"error|assert|abort|fatal") -> str:
 def with_cause(what: str, *causes: str) -> str:
     cause = "; ".join(filter(None, causes))
     return f"{what}: {cause}" if cause else what
+
+
+def _kill_with_children(pid: int) -> None:
+    with suppress(psutil.Error):
+        parent = psutil.Process(pid)
+        for process in [parent, *parent.children(recursive=True)]:
+            with suppress(psutil.Error):
+                process.kill()
 
 
 def _end_of(stream: IO[bytes]) -> str:
