@@ -45,6 +45,7 @@ class Architecture:
     dma_vtcm_gb_s: float  # within VTCM
     dma_start_us: float  # for each descriptor, in the engine
     dma_row_ns: float  # for each row of a descriptor that touches DDR
+    dma_vtcm_row_ns: float  # and of one that does not
     dma_issue_cycles: float  # for each descriptor, on the calling thread
 
     l2_thread_gb_s: float  # one thread's vector loads and stores that hit L2

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from tuner.simulator.errors import CannotSimulate
 
-JUMP = re.compile(r"\bjump(?::n?t)? (\S+)")
-LOOP_SETUP = re.compile(r"loop([01])\((\S+?),(\S+)\)")
-CALL = re.compile(r"\bcallr? ([^\s@]+)")
+JUMP = re.compile(r"\bjump(?::n?t)? #*(\S+)")
+LOOP_SETUP = re.compile(r"loop([01])\(#*(\S+?),(\S+)\)")
+CALL = re.compile(r"\bcallr? #*([^\s@]+)")
 
 
 @dataclass(frozen=True)

@@ -74,7 +74,7 @@ class Clock:
             ns_per_byte = event.from_ddr / arch.dma_read_gb_s + event.to_ddr / arch.dma_write_gb_s
             ns = event.size_bytes * ns_per_byte + event.rows * arch.dma_row_ns
         else:
-            ns = max(event.row_bytes, _VTCM_ROW_BYTES) * event.rows / arch.dma_vtcm_gb_s
+            ns = event.size_bytes / arch.dma_vtcm_gb_s + event.rows * arch.dma_vtcm_row_ns
         return round(ns * 1000 + arch.dma_start_us * PS_PER_US)
 
     def share(self, share: Share) -> int:
@@ -95,10 +95,6 @@ class Clock:
 
     def _cycles(self, cycles: float) -> int:
         return round(cycles * 1000 / self.arch.clock_ghz)
-
-
-# Within VTCM, 64-byte rows were measured at 2 ns each (nntrainer_dma_rows), which is what 256 bytes take.
-_VTCM_ROW_BYTES = 256
 
 
 def _moving(size_bytes: int, gb_s: float) -> int:
