@@ -54,10 +54,12 @@ _EVEN_THEN_ODD = llvm_mask([*range(0, 64, 2), *range(1, 64, 2)])
 INTRINSICS = {
     "vadd.qf32": _on_floats("%z = fadd contract <32 x float> %x, %y"),
     "vadd.qf32.mix": _on_floats("%z = fadd contract <32 x float> %x, %y"),  # qf32 + f32
+    "vmpy.qf32": _on_floats("%z = fmul contract <32 x float> %x, %y"),
     "vmpy.qf32.sf": _on_floats("%z = fmul contract <32 x float> %x, %y"),
     "vmax.sf": _pick("ogt"),
     "vmin.sf": _pick("olt"),
     "vconv.sf.qf32": Definition((VECTOR,), VECTOR, "%result = or <32 x i32> %a, zeroinitializer"),
+    "vcl0w": Definition((VECTOR,), VECTOR, "%result = call <32 x i32> @llvm.ctlz(<32 x i32> %a, i1 0)"),
     "lvsplath": Definition(
         (WORD,),
         VECTOR,

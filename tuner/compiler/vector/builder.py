@@ -4,8 +4,9 @@ import ctypes
 import hashlib
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from sketches.index import Index, Var, known_divisor
 from sketches.program import Access
@@ -32,6 +33,7 @@ from tuner.compiler.routine import (
 
 _LARGEST = 2**31 - 1
 
+T = TypeVar("T")
 Registers = Sequence[Register]
 LoopBody = Callable[[Index, Registers], Registers]
 
@@ -120,6 +122,18 @@ class Builder:
         outside.append(
             For(counter, trips, tuple(self._body), tuple(map(Carried, initial, inside, following, results)))
         )
+        self._body = outside
+        return results
+
+    def interleaved(self, compute: Callable[[T], Register], inputs: Iterable[T]) -> Registers:
+        """`compute` for each input, taking turns by instruction. When registers are scarce LLVM keeps to
+        this order, and one chain then fills the packets in which another waits for a result."""
+        outside, results, chains = self._body, [], []
+        for each in inputs:
+            self._body = []
+            results.append(compute(each))
+            chains.append(self._body)
+        outside += [step for steps in itertools.zip_longest(*chains) for step in steps if step is not None]
         self._body = outside
         return results
 

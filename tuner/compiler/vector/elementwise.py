@@ -20,19 +20,24 @@ Step = Callable[[list[Index], Register | None, Registers], Registers]
 _FLOAT_IDENTITIES = {"add": 0.0, "mul": 1.0, "max": -math.inf, "min": math.inf}
 _INTEGER_IDENTITIES = {"add": 0, "mul": 1, "max": -(2**31), "min": 2**31 - 1}
 
-# Roughly how many registers each function's constants and temporaries hold.
-_PRESSURE = {"exp": 14, "log": 22, "sigmoid": 17, "tanh": 23, "gelu": 22, "erf": 22, "sin": 26, "cos": 26}
-_PRESSURE |= {"div": 6, "sqrt": 8, "rsqrt": 9, "floor": 16}
+# How many registers' worth of data each function can have in flight without a spill. The constants of
+# a polynomial take half the register file. A lower limit above 1 keeps LLVM from pipelining the loop
+# so deeply that it spills anyway.
+_IN_FLIGHT = {"exp": (1, 2), "sigmoid": (1, 2), "tanh": (1, 1), "sqrt": (1, 2), "div": (1, 4)}
+_IN_FLIGHT |= {"log": (2, 2), "rsqrt": (2, 2), "gelu": (2, 2), "erf": (1, 2)}
+_IN_FLIGHT |= {"sin": (1, 1), "cos": (1, 1), "floor": (1, 2)}
+_PLAIN_IN_FLIGHT = 8
 
 
 def side_by_side(statement: Map | Reduce, unroll: int) -> int:
-    """How many vectors one trip may take before its values would spill."""
-    names = {node.name for node in nodes(statement.value) if isinstance(node, Apply)}
-    held = sum(_PRESSURE.get(name, 1) for name in names)
-    per_vector = (4 if names & _PRESSURE.keys() else 2) * statement_lanes(statement) // 32
-    while unroll > 1 and held + unroll * per_vector > 30:
-        unroll //= 2
-    return unroll
+    """How many vectors one trip takes: the nearest to `unroll` that does not spill."""
+    applied = {node for node in nodes(statement.value) if isinstance(node, Apply)}
+    limits = [_IN_FLIGHT[node.name] for node in applied if node.name in _IN_FLIGHT]
+    least, most = limits[0] if len(limits) == 1 else (1, 1 if limits else _PLAIN_IN_FLIGHT)
+    if len(applied) > 4:
+        most = max(least, most // 2)
+    width = statement_lanes(statement) // 32
+    return max(1, min(max(unroll * width, least), most) // width)
 
 
 class Elementwise:
@@ -105,16 +110,17 @@ class Elementwise:
         """The vectors to write at these points. A reduction here runs across vectors, lane by lane."""
         statement = self._statement
         if isinstance(statement, Map):
-            return [self._values.at(statement.value, point) for point in points]
+            return self._vectors(points)
 
         def trip(position: Index, totals: Registers) -> Registers:
-            terms = [
-                self._values.at(statement.value, _moved(point, statement.axis, position)) for point in points
-            ]
+            terms = self._vectors([_moved(point, statement.axis, position) for point in points])
             return [self._values.apply(statement.op, *pair) for pair in zip(totals, terms, strict=True)]
 
         trips = self._b.count(statement.extents[statement.axis])
         return self._b.loop(trips, trip, [self._identity(statement)] * len(points))
+
+    def _vectors(self, points: list[Point]) -> Registers:
+        return self._b.interleaved(lambda point: self._values.at(self._statement.value, point), points)
 
     def _reduce_row(self, statement: Reduce, point: Point) -> Register:
         """The result in every lane. Moving one lane to a scalar register would stall for 250 cycles."""
@@ -124,9 +130,7 @@ class Elementwise:
             return self._values.apply(statement.op, x, y)
 
         def step(starts: list[Index], mask: Register | None, totals: Registers) -> Registers:
-            terms = [
-                self._values.at(statement.value, _moved(point, statement.axis, start)) for start in starts
-            ]
+            terms = self._vectors([_moved(point, statement.axis, start) for start in starts])
             if mask:
                 terms = [b.select(mask, term, identity) for term in terms]
             return [*map(combine, totals, terms), *totals[len(terms) :]]

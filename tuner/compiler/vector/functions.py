@@ -26,9 +26,9 @@ _EXP2 = (
     0.00187757837,
 )  # 2^(m-1) on 1..2
 _EXP2_SHORT = (0.509964242, 0.31201598, 0.166613433, -0.00212523292, 0.0135341714)
-_LOG1P = (1.0, -0.500003651, 0.333350592, -0.249699106, 0.199001577, -0.172507989, 0.162226419, -0.101070841)
+_LOG1P = (1.0, -0.500011128, 0.333145093, -0.249097513, 0.204963352, -0.186677931, 0.11896001)
 _LOG2_NORMAL_TAIL = (-1.00000511, -1.15098214, -0.459620399, -0.0521313338, 0.00719423748, -0.000487606033)
-_LOG2_ERFC = (-1.62788899, -0.918509488, -0.148665351, 0.0295898027, -0.00294408934)  # divided by x
+_LOG2_ERFC = (0.0, -1.62788899, -0.918509488, -0.148665351, 0.0295898027, -0.00294408934)
 _SIN_TURNS = (6.28318516, -41.341655, 81.6010042, -76.549785, 39.5367249)  # divided by x, in x squared
 
 
@@ -37,14 +37,17 @@ def _bits_of(number: float) -> int:
 
 
 class Functions:
+    """Each takes and gives one register of 32 lanes."""
+
     def __init__(self, builder: Builder) -> None:
         self._b = builder
 
     def max(self, x: Register, y: Register) -> Register:
-        return self._each_vector("vmax.sf", x, y)
+        # LLVM would turn a generic maximum into 32 library calls.
+        return self._float(self._b.intrinsic("vmax.sf", x, y))
 
     def min(self, x: Register, y: Register) -> Register:
-        return self._each_vector("vmin.sf", x, y)
+        return self._float(self._b.intrinsic("vmin.sf", x, y))
 
     def neg(self, x: Register) -> Register:
         return self._float(self._b.op("xor", self._bits(x), SIGN))
@@ -75,40 +78,34 @@ class Functions:
         return self._nan_below_zero(x, self._mul(x, self._rsqrt(x)))
 
     def exp(self, x: Register) -> Register:
-        return self._exp2(self._mul(x, LOG2_E), _EXP2)
+        return self._exp2(self._mul(x, LOG2_E), _EXP2, 127)
 
     def log(self, x: Register) -> Register:
         b = self._b
-        exponent = b.op("ashr", b.op("sub", self._bits(x), _bits_of(math.sqrt(0.5))), 23)
-        near_zero = b.op("fadd", self._float(b.op("sub", self._bits(x), b.op("shl", exponent, 23))), -1.0)
-        whole = self._mul(b.cast("sitofp", exponent, "f32"), math.log(2))
+        exponent = b.op("and", b.op("sub", self._bits(x), _bits_of(math.sqrt(0.5))), ~FRACTION)
+        near_zero = b.op("fsub", self._float(b.op("sub", self._bits(x), exponent)), 1.0)
+        whole = self._mul(self._whole_number(exponent), math.log(2))
         result = b.op("fadd", self._mul(self._polynomial(near_zero, _LOG1P), near_zero), whole)
-        at_zero = b.op("icmp eq", self._magnitude(x), 0)
-        return self._nan_below_zero(x, b.select(at_zero, b.constant(x.type, -math.inf), result))
+        return self._nan_below_zero(
+            x, b.select(b.op("icmp ne", b.op("shl", self._bits(x), 1), 0), result, -math.inf)
+        )
 
     def sigmoid(self, x: Register) -> Register:
         return self._reciprocal(self._b.op("fadd", self._exp2(self._mul(x, -LOG2_E), _EXP2_SHORT, 124), 1.0))
 
     def tanh(self, x: Register) -> Register:
-        b = self._b
-        decay = self._exp2_of_minus(self._mul(x, 2 * LOG2_E), _EXP2_SHORT)
-        # 2 / (1 + decay) - 1, where the divisor is in 0.5..1 and a quadratic guess needs two steps.
-        halved = self._polynomial(decay, (0.5, 0.5))
-        guess = self._polynomial(halved, (140 / 33, -64 / 11, 256 / 99))
-        size = b.op("fadd", self._refine(guess, self.neg(halved), 2), -1.0)
-        small = b.op("icmp slt", self._magnitude(x), _bits_of(2.0**-6))
-        return b.select(small, x, self._with_sign_of(x, self._magnitude(size)))
+        decay = self._exp2(self._mul(x, -2 * LOG2_E), [each / 2 for each in _EXP2], 124)
+        return self._b.op("fsub", self._reciprocal(self._b.op("fadd", decay, 0.5)), 1.0)
 
     def gelu(self, x: Register) -> Register:
         """max(x, 0) - |x| * P(Z > |x|). The tail's logarithm is smooth, so there is nothing to divide."""
         b = self._b
-        size = self._float(self._magnitude(x, 8.0))
-        tail = self._exp2_of_minus(self._polynomial(size, _LOG2_NORMAL_TAIL), _EXP2_SHORT)
-        return b.op("fadd", self._mul(tail, self.neg(size)), self._float(b.op("smax", self._bits(x), 0)))
+        size = self._float(self._magnitude(x, 6.0))
+        minus_tail = self._small_exp2(size, _LOG2_NORMAL_TAIL, -1.0)
+        return b.op("fadd", self._mul(minus_tail, size), self._float(b.op("smax", self._bits(x), 0)))
 
     def erf(self, x: Register) -> Register:
-        size = self._float(self._magnitude(x, 5.0))
-        rest = self._exp2_of_minus(self._mul(self._polynomial(size, _LOG2_ERFC), size), _EXP2)
+        rest = self._small_exp2(self._float(self._magnitude(x, 4.0)), _LOG2_ERFC)
         return self._with_sign_of(x, self._magnitude(self._b.op("fsub", 1.0, rest)))
 
     def sin(self, x: Register) -> Register:
@@ -124,54 +121,75 @@ class Functions:
         value = self._mul(self._polynomial(self._mul(rest, rest), _SIN_TURNS), rest)
         return self._float(b.op("xor", self._bits(value), b.op("shl", b.cast("fptosi", halves, "i32"), 31)))
 
-    def _exp2(self, x: Register, polynomial: Sequence[float], limit: int = 127) -> Register:
-        b = self._b
-        size = self._fixed_point(x, limit)
-        return self._power(
-            b.select(b.op("icmp slt", self._bits(x), 0), b.op("sub", 0, size), size), polynomial
-        )
-
-    def _exp2_of_minus(self, x: Register, polynomial: Sequence[float]) -> Register:
-        """2^-|x|."""
-        return self._power(self._b.op("sub", 0, self._fixed_point(x, 127)), polynomial)
-
-    def _fixed_point(self, x: Register, limit: int) -> Register:
-        """min(|x|, limit) with 23 fractional bits, in half the instructions of a general conversion."""
+    def _exp2(self, x: Register, polynomial: Sequence[float], limit: int) -> Register:
+        """Goes by way of min(|x|, limit) with 23 fractional bits, in half a general conversion's work."""
         b = self._b
         size = self._magnitude(x, limit)
         shift = b.op("smin", b.op("sub", 135, b.op("lshr", size, 23)), 31)
-        return b.op("lshr", b.op("or", b.op("shl", size, 8), SIGN), shift)
+        fixed = b.op("lshr", b.op("or", b.op("shl", size, 8), SIGN), shift)
+        signed = b.select(b.op("icmp slt", self._bits(x), 0), b.op("sub", 0, fixed), fixed)
+        return self._power(b.op("add", signed, _bits_of(1.0)), polynomial)
+
+    def _small_exp2(self, x: Register, exponent: Sequence[float], factor: float = 1.0) -> Register:
+        """`factor` times 2 to a polynomial in x that stays within -32..0.
+
+        Offset by 64, that power's mantissa is in fixed point. The exponent bits that the shift leaves
+        above it make the result 2^33 too large, which the coefficients take back at no cost.
+        """
+        b = self._b
+        offset = self._bits(self._polynomial(x, (exponent[0] + 64, *exponent[1:])))
+        return self._power(b.op("shl", offset, 5), [each * factor / 2**33 for each in _EXP2_SHORT])
+
+    def _whole_number(self, fixed: Register) -> Register:
+        """A small whole number with 23 fractional bits, as a float."""
+        b = self._b
+        size = b.op("smax", fixed, b.op("sub", 0, fixed))
+        zeros = b.intrinsic("vcl0w", size)
+        bits = b.op(
+            "add", b.op("lshr", b.op("shl", size, zeros), 8), b.op("shl", b.op("sub", 134, zeros), 23)
+        )
+        return self._with_sign_of(self._float(fixed), b.select(b.op("icmp ne", size, 0), bits, 0))
 
     def _power(self, fixed: Register, polynomial: Sequence[float]) -> Register:
-        """The whole part is already where an exponent goes, and the fraction where a mantissa does."""
+        """2^(fixed - 127). The whole part is already where an exponent goes, and the fraction a mantissa."""
         b = self._b
         mantissa = self._float(b.op("or", b.op("and", fixed, FRACTION), _bits_of(1.0)))
-        scale = self._float(b.op("add", b.op("and", fixed, ~FRACTION), _bits_of(1.0)))
-        return self._mul(self._polynomial(mantissa, polynomial), scale)
+        return self._mul(self._polynomial(mantissa, polynomial), self._float(b.op("and", fixed, ~FRACTION)))
 
     def _reciprocal(self, x: Register) -> Register:
-        guess = self._float(self._b.op("sub", 0x7EF311C7, self._bits(x)))  # within 5%
-        return self._refine(guess, self.neg(x), 3)
-
-    def _refine(self, reciprocal: Register, negated: Register, steps: int) -> Register:
-        for _ in range(steps):  # each of Newton's steps doubles the correct bits
-            reciprocal = self._mul(reciprocal, self._b.op("fadd", self._mul(negated, reciprocal), 2.0))
-        return reciprocal
+        """Each step doubles the correct bits. Only the last needs normalised operands."""
+        b, negated = self._b, self.neg(x)
+        two = b.constant(x.type, 2.0)
+        guess = self._float(b.op("sub", 0x7EF311C7, self._bits(x)))  # within 5%
+        product = b.intrinsic("vmpy.qf32.sf", negated, guess)
+        first = b.intrinsic("vadd.qf32.mix", product, two)
+        second = b.intrinsic("vadd.qf32.mix", b.intrinsic("vmpy.qf32", product, first), two)
+        close = self._mul(guess, self._normalised(b.intrinsic("vmpy.qf32", first, second)))
+        return self._mul(close, b.op("fadd", self._mul(negated, close), two))
 
     def _rsqrt(self, x: Register) -> Register:
         b = self._b
         root = self._float(b.op("sub", 0x5F375A86, b.op("lshr", self._magnitude(x), 1)))  # within 4%
-        scaled = self._mul(x, -0.5)
+        scaled, three_halves = self._mul(x, -0.5), b.constant(x.type, 1.5)
         for _ in range(3):
-            root = self._mul(root, b.op("fadd", self._mul(self._mul(scaled, root), root), 1.5))
+            as_qf32 = b.intrinsic("vmpy.qf32.sf", root, b.constant(x.type, 1.0))
+            square = b.intrinsic("vmpy.qf32", b.intrinsic("vmpy.qf32.sf", scaled, root), as_qf32)
+            step = b.intrinsic("vadd.qf32.mix", square, three_halves)
+            root = self._normalised(b.intrinsic("vmpy.qf32", as_qf32, step))
         return root
 
     def _polynomial(self, x: Register, coefficients: Sequence[float]) -> Register:
-        total: Register | float = coefficients[-1]
-        for coefficient in reversed(coefficients[:-1]):
-            total = self._b.op("fadd", self._mul(x, total), coefficient)
-        assert isinstance(total, Register)
-        return total
+        """Horner's rule, staying in qf32: converting back at every step would double the packets."""
+        b = self._b
+        *lower, second, highest = (b.constant(x.type, coefficient) for coefficient in coefficients)
+        total = b.intrinsic("vadd.qf32.mix", b.intrinsic("vmpy.qf32.sf", x, highest), second)
+        as_qf32 = b.intrinsic("vmpy.qf32.sf", x, b.constant(x.type, 1.0)) if lower else x
+        for coefficient in reversed(lower):
+            total = b.intrinsic("vadd.qf32.mix", b.intrinsic("vmpy.qf32", total, as_qf32), coefficient)
+        return self._normalised(total)
+
+    def _normalised(self, qf32: Register) -> Register:
+        return self._float(self._b.intrinsic("vconv.sf.qf32", qf32))
 
     def _nan_below_zero(self, x: Register, result: Register) -> Register:
         b = self._b
@@ -184,12 +202,6 @@ class Functions:
 
     def _with_sign_of(self, x: Register, magnitude: Register) -> Register:
         return self._float(self._b.op("or", magnitude, self._b.op("and", self._bits(x), SIGN)))
-
-    def _each_vector(self, intrinsic: str, x: Register, y: Register) -> Register:
-        # LLVM would turn a generic maximum into 32 library calls.
-        b = self._b
-        pairs = zip(b.split(x, 32), b.split(y, 32), strict=True)
-        return self._float(b.join([b.intrinsic(intrinsic, *pair) for pair in pairs]))
 
     def _mul(self, x: Register, y: Register | float) -> Register:
         return self._b.op("fmul", x, y)

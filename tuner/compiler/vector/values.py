@@ -55,7 +55,11 @@ class Values:
         if name in _INTEGER_COMPARISONS:
             return self._compare_floats(name, *operands)
         function: Callable[..., Register] = getattr(self._functions, name)
-        return function(*operands)
+        return b.join(
+            b.interleaved(
+                lambda parts: function(*parts), list(zip(*(b.split(x, 32) for x in operands), strict=True))
+            )
+        )
 
     def _node(self, node: Value, point: Sequence[Index], visit: Callable[[Value], Register]) -> Register:
         b = self._b
