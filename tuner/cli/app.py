@@ -24,6 +24,7 @@ COMMANDS = {
     "compile": "kernel:compile_",
     "measure": "measure:measure",
     "run": "kernel:run",
+    "doctor": "doctor:doctor",
 }
 
 _HELP = """Tune Qualcomm Hexagon NPU kernels from sketches.

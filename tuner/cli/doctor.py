@@ -1,0 +1,71 @@
+"""`sketch-tune doctor`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sketches.errors import InputError
+from tuner.cli import options as opt
+from tuner.cli.output import Exit, note, print_json, print_table, say
+
+if TYPE_CHECKING:
+    from tuner.targets.target import Requirement, Target
+
+_Only = Annotated[
+    str | None,
+    typer.Option(
+        "--target", metavar="NAME", help="Check only this target, and exit with 1 if it is not ready."
+    ),
+]
+_SelfTest = Annotated[
+    bool,
+    typer.Option("--self-test", help="For device and hexagon-sim: also run small kernels and check them."),
+]
+
+
+def doctor(
+    target: _Only = None,
+    self_test: _SelfTest = False,
+    measure_command: opt.MeasureCommand = None,
+    devices: opt.Devices = None,
+    hexagon_python: opt.HexagonPython = None,
+    as_json: opt.Json = False,
+) -> None:
+    """Say what each target needs, what is missing, and how to get it."""
+    from tuner.targets.registry import TARGET_NAMES, TargetSettings, make_target
+    from tuner.verify import Checking
+
+    if self_test and target not in ("device", "hexagon-sim"):
+        raise InputError("--self-test needs --target device or --target hexagon-sim.")
+    reports = []
+    for name in TARGET_NAMES if target is None else (target,):
+        settings = TargetSettings(name, measure_command, tuple(devices or ()), hexagon_python)
+        checked = make_target(settings, Checking())
+        found = checked.requirements()
+        if self_test and all(each.met for each in found):
+            found += _self_test(checked)
+        ready = all(each.met for each in found)
+        requirements = list(map(asdict, found))
+        reports.append({"name": name, "timing": checked.timing, "ready": ready, "requirements": requirements})
+        if not as_json:
+            say(f"{name}: {'ready' if ready else 'not ready'} (its times are {checked.timing.value})")
+            print_table([("ok" if each.met else "NO", each.name, each.detail) for each in found], "  ")
+    if as_json:
+        print_json({"targets": reports})
+    if target is not None and not ready:
+        raise typer.Exit(Exit.FAILED)
+
+
+def _self_test(target: Target) -> Iterator[Requirement]:
+    from tuner.self_test import self_test
+    from tuner.targets.hexagon_mlir.device import DeviceTarget
+    from tuner.targets.hexagon_mlir.simulator import HexagonSimTarget
+
+    assert isinstance(target, DeviceTarget | HexagonSimTarget)
+    for step in self_test(target):
+        note(f"{'passed' if step.met else 'FAILED'} {step.name}")
+        yield step

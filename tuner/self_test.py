@@ -1,0 +1,99 @@
+"""Runs small kernels that between them take every step that needs a board or the SDK's simulator."""
+
+import statistics
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from search_spaces.knobs import Config
+from sketches.errors import InputError
+from sketches.library import bundled_path
+from tuner import api
+from tuner.architecture import load_architecture
+from tuner.errors import RunError
+from tuner.targets.hexagon_mlir.device import DeviceTarget
+from tuner.targets.hexagon_mlir.simulator import HexagonSimTarget
+from tuner.targets.hexagon_mlir.toolchain import built_for
+from tuner.targets.target import Requirement, StationLost
+from tuner.units import format_bytes, format_time
+
+_LIMIT_S = 600.0
+
+
+@dataclass(frozen=True)
+class _Case:
+    name: str
+    sketch: str
+    shape: Mapping[str, int]
+    config: Config = field(default_factory=dict)
+
+
+# No tile divides these shapes, and every loop goes round several times.
+_PRODUCT = {"M": 100, "N": 200, "K": 150}
+_TILES = {"m0": 32, "n0": 64, "k0": 64}
+_CASES = (
+    _Case("DMA and qfloat sums", "matmul", _PRODUCT, _TILES),
+    _Case("double buffering", "matmul", _PRODUCT, {**_TILES, "double_buffer": True}),
+    _Case("threads", "matmul", _PRODUCT, {**_TILES, "threads": 2}),
+    _Case("HexKL", "matmul", _PRODUCT, {**_TILES, "hexkl": True}),
+    _Case("integer multiplies", "matmul_i8", _PRODUCT),
+    _Case("vector math", "gelu", {"M": 37, "N": 300}),
+    _Case("reductions", "softmax", {"M": 37, "N": 300}),
+    _Case("a very short kernel", "relu", {"M": 2, "N": 128}),
+)
+
+
+def self_test(target: DeviceTarget | HexagonSimTarget) -> Iterator[Requirement]:
+    """One line for each step, as it finishes. The target's requirements must be met."""
+    if isinstance(target, HexagonSimTarget):
+        yield from _steps(target)
+        return
+    for serial in target.boards():
+        for step in _steps(replace(target, serials=(serial,))):
+            yield replace(step, name=f"{serial}: {step.name}")
+
+
+def _steps(target: DeviceTarget | HexagonSimTarget) -> Iterator[Requirement]:
+    try:
+        arch = load_architecture(f"v{built_for()}")
+        report = target.probe(target.serials[0]) if isinstance(target, DeviceTarget) else target.probe()
+    except InputError as error:
+        yield Requirement("an empty kernel", False, str(error))
+        return
+    clock = f"{report.clock_mhz:.0f} MHz" if report.clock_mhz else "no cycle counter"
+    vtcm = f"{format_bytes(report.vtcm_free_bytes)} of {format_bytes(report.vtcm_total_bytes)} of VTCM free"
+    yield Requirement("an empty kernel", report.vtcm_free_bytes > 0, f"{vtcm}, {clock}")
+    for case in _CASES:
+        if arch.hexkl or not case.config.get("hexkl"):
+            yield _run(case, target, arch.name)
+    if isinstance(target, DeviceTarget):
+        yield _check_clean(target)
+
+
+def _run(case: _Case, target: DeviceTarget | HexagonSimTarget, arch: str) -> Requirement:
+    try:
+        with tempfile.TemporaryDirectory(prefix="sketch-tune-") as results:
+            outcome = api.measure(
+                str(bundled_path(case.sketch)),
+                shape=case.shape,
+                arch=arch,
+                fixed=case.config,
+                target=target,
+                timeout_s=_LIMIT_S,
+                results=results,
+            )
+    except (InputError, RunError) as error:
+        return Requirement(case.name, False, str(error))
+    if outcome.time_us is None:
+        return Requirement(case.name, False, f"{outcome.status.value}: {outcome.reason}")
+    spread = (max(outcome.samples_us) - min(outcome.samples_us)) / statistics.median(outcome.samples_us)
+    time = f"{format_time(outcome.time_us)} {target.timing.value}"
+    return Requirement(case.name, True, f"right output; {time}, samples within {spread:.1%}")
+
+
+def _check_clean(target: DeviceTarget) -> Requirement:
+    try:
+        left = target.adb.leftovers(target.serials[0])
+    except StationLost as error:
+        return Requirement("clean-up", False, str(error))
+    return Requirement("clean-up", not left, f"still there: {', '.join(left)}" if left else "nothing is left")

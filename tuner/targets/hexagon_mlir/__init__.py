@@ -1,0 +1,1 @@
+"""The targets that compile with Qualcomm's Hexagon-MLIR: `device` and `hexagon-sim`."""

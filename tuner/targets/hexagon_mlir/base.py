@@ -1,0 +1,86 @@
+"""What `device` and `hexagon-sim` share: building a candidate, and judging a run of it."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from search_spaces.knobs import Config
+from tuner.compiler.kernel import Kernel
+from tuner.compiler.mlir import hexagon_options, print_mlir
+from tuner.outcome import CandidateFailure, Status
+from tuner.targets.hexagon_mlir.installation import Installation
+from tuner.targets.hexagon_mlir.launch import (
+    FUNCTION,
+    HEXKL_ARCHIVE,
+    THREAD_ARCHIVE,
+    Binary,
+    Run,
+    compile_mlir,
+)
+from tuner.targets.hexagon_mlir.stopwatch import Argument
+from tuner.targets.target import Build, Measurement
+from tuner.task import Task
+from tuner.verify import Checking, check_inputs, check_outputs
+
+
+class HexagonMlirTarget:
+    python: str | None  # Hexagon-MLIR's interpreter, or the folder of its environment
+    checking: Checking
+
+    def __post_init__(self) -> None:
+        if self.python and os.path.lexists(self.python):  # a worker starts in another folder
+            object.__setattr__(self, "python", str(Path(self.python).absolute()))
+
+    @property
+    def installation(self) -> Installation:
+        return Installation(self.python)
+
+    def build(self, task: Task, config: Config, kernel: Kernel, folder: Path) -> Build:
+        mlir = print_mlir(replace(kernel, name=FUNCTION))
+        binary = compile_mlir(self.installation, mlir, hexagon_options(kernel), folder)
+        return Build(config, kernel, binary.vtcm_bytes, {"kernel.o": binary.code})
+
+    def _measure(
+        self, task: Task, build: Build, run: Callable[[Binary, Sequence[Argument]], Run]
+    ) -> Measurement:
+        """Upstream reports a pass whatever the kernel computed, so the outputs are checked here."""
+        kernel = build.kernel
+        inputs = check_inputs(task, 0)
+        arrays = starting_arrays(kernel, inputs)
+        arguments = [
+            Argument(array.tobytes(), tensor.is_output, tensor.is_input and tensor.is_output)
+            for tensor, array in zip(kernel.tensors, arrays, strict=True)
+        ]
+        binary = _binary(build)
+        done = run(binary, arguments)
+        _check_report(done, binary)
+        outputs = {
+            tensor.name: np.frombuffer(content, tensor.dtype.numpy_name).reshape(tensor.shape)
+            for tensor, content in zip(kernel.tensors, done.tensors, strict=True)
+            if tensor.is_output
+        }
+        if reason := check_outputs(task, inputs, outputs, kernel, self.checking):
+            raise CandidateFailure(Status.WRONG_RESULT, reason)
+        if not done.report.repeatable:
+            raise CandidateFailure(Status.WRONG_RESULT, "its first and last calls gave different outputs")
+        return Measurement(done.report.samples_us, verified=True)
+
+
+def _binary(build: Build) -> Binary:
+    needs = {HEXKL_ARCHIVE: build.kernel.uses_hmx, THREAD_ARCHIVE: build.kernel.threads > 1}
+    archives = tuple(archive for archive, needed in needs.items() if needed)
+    return Binary(build.files["kernel.o"], hexagon_options(build.kernel), build.vtcm_bytes, archives)
+
+
+def _check_report(run: Run, binary: Binary) -> None:
+    report = run.report
+    if report.vtcm_free_bytes < binary.pool_bytes:
+        reason = f"needs {binary.pool_bytes:,} bytes of VTCM, and the DSP has {report.vtcm_free_bytes:,} free"
+        raise CandidateFailure(Status.OVER_VTCM, reason)
+    if not report.samples_us:
+        raise CandidateFailure(Status.CRASHED, "the DSP's heap has no room to copy the in-place tensors")
+    if min(report.samples_us) <= 0:
+        raise CandidateFailure(Status.CRASHED, "the DSP's clock did not advance while the kernel ran")

@@ -1,0 +1,176 @@
+"""The `device` target: Hexagon-MLIR, then a board over adb."""
+
+import os
+import shutil
+import tempfile
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from sketches.errors import InputError
+from tuner.outcome import CandidateFailure, Status, Timing
+from tuner.targets.hexagon_mlir.adb import Adb, Connection, lost_transport, turn_on
+from tuner.targets.hexagon_mlir.base import HexagonMlirTarget
+from tuner.targets.hexagon_mlir.launch import Binary, LaunchFailure, Run, launch, probe, runs_kernel
+from tuner.targets.hexagon_mlir.stopwatch import Argument, Pace, Report
+from tuner.targets.hexagon_mlir.toolchain import SHELL_SAFE, check_installation, toolchain_identity
+from tuner.targets.process import excerpt, with_cause
+from tuner.targets.target import Build, Measurement, Requirement, Station, StationLost
+from tuner.task import Task
+from tuner.verify import Checking
+
+_PACE = Pace(warm_up_us=50_000, sample_us=2_000, patience_us=1_000_000, fewest_samples=3, most_samples=15)
+
+_STATE_ADVICE = {
+    "unauthorized": "accept the debugging prompt on its screen",
+    "no permissions": "add a udev rule for it, and join the plugdev group",
+}
+
+
+@dataclass(frozen=True)
+class DeviceTarget(HexagonMlirTarget):
+    serials: tuple[str, ...] = ()  # with none: $ANDROID_SERIAL, or else the only board attached
+    python: str | None = None
+    checking: Checking = field(default_factory=Checking)
+
+    name = "device"
+    timing = Timing.MEASURED
+    noisy = True
+
+    @property
+    def adb(self) -> Adb:
+        return Adb(self.installation.environment())
+
+    def requirements(self) -> list[Requirement]:
+        found = check_installation(self.installation)
+        path = shutil.which("adb", path=self.adb.environment["PATH"])
+        advice = "not on PATH: install Android's platform tools (`apt install adb`)"
+        found.append(Requirement("adb", path is not None, path or advice))
+        return found + self._check_boards() if path else found
+
+    def identity(self, task: Task) -> Mapping[str, str]:
+        toolchain = toolchain_identity(self.installation, task.arch)
+        try:
+            models = {serial: self.adb.model(serial) for serial in self.boards()}
+        except StationLost as error:
+            raise InputError(f"a board does not answer ({error}): run `sketch-tune doctor`") from None
+        if len(set(models.values())) > 1:
+            listed = ", ".join(f"{serial} is {model}" for serial, model in models.items())
+            raise InputError(f"times from different models cannot be ranked ({listed}): tune each by itself")
+        return {**toolchain, "board": next(iter(models.values()))}
+
+    def stations(self) -> tuple[Station, ...]:
+        return self._stations
+
+    def time(self, task: Task, build: Build, station: Station | None, folder: Path) -> Measurement:
+        board = station or self.stations()[0]
+        return self._measure(
+            task, build, lambda binary, arguments: self._run(board, binary, arguments, folder)
+        )
+
+    def recover(self, station: Station) -> None:
+        with turn_on(station.name, wait=False) as ours:
+            if not ours:  # so the time went on waiting, or the new owner has already cleared up
+                raise StationLost(f"another command is using {station.name}")
+            self.adb.clear(station.name)
+
+    def boards(self) -> tuple[str, ...]:
+        if self.serials:
+            return tuple(dict.fromkeys(self.serials))
+        if serial := os.environ.get("ANDROID_SERIAL"):
+            return (serial,)
+        attached = tuple(self.adb.connections())
+        if len(attached) > 1:
+            raise InputError(f"several are attached ({', '.join(attached)}): name each to use with --device")
+        if not attached:
+            raise InputError("`adb devices` lists no board: attach one with USB debugging on")
+        return attached
+
+    def probe(self, serial: str) -> Report:
+        """Runs an empty function on the board, which tells its VTCM size and its clock."""
+        try:
+            with tempfile.TemporaryDirectory(prefix="sketch-tune-") as folder, self._clean_board(serial):
+                return probe(self.installation, Path(folder), serial)
+        except (CandidateFailure, StationLost) as error:
+            raise InputError(f"{serial} cannot run even an empty kernel: {error.args[-1]}") from None
+
+    @cached_property
+    def _stations(self) -> tuple[Station, ...]:
+        return tuple(Station(serial, self.probe(serial).vtcm_free_bytes) for serial in self.boards())
+
+    @contextmanager
+    def _clean_board(self, serial: str) -> Iterator[None]:
+        if not _is_serial(serial):
+            raise StationLost(f"{serial!r} is not a serial number")
+        with turn_on(serial):
+            self.adb.clear(serial)  # an earlier command may have been killed with no chance to recover
+            try:
+                yield
+            finally:
+                with suppress(StationLost):
+                    self.adb.clear(serial)
+
+    def _run(self, board: Station, binary: Binary, arguments: Sequence[Argument], folder: Path) -> Run:
+        serial, mark = board.name, uuid.uuid4().hex
+        with self._clean_board(serial):
+            connection = self.adb.connection(serial)
+            self.adb.mark_log(serial, mark)
+            try:
+                run = launch(self.installation, binary, arguments, _PACE, folder, serial=serial)
+            except LaunchFailure as failure:
+                log = self.adb.crash_log(serial, mark) if failure.status is Status.CRASHED else ""
+                self._clear_board_of_blame(serial, connection, failure, folder / "control")
+                raise CandidateFailure(
+                    failure.status, "; ".join(filter(None, (failure.reason, log)))
+                ) from None
+        free_bytes = run.report.vtcm_free_bytes
+        if free_bytes < binary.pool_bytes <= (board.vtcm_bytes or run.report.vtcm_total_bytes):
+            raise StationLost(f"another program holds {serial}'s VTCM: only {free_bytes:,} bytes are free")
+        return run
+
+    def _clear_board_of_blame(
+        self, serial: str, before: Connection, failure: LaunchFailure, folder: Path
+    ) -> None:
+        """Raises `StationLost` unless the board stayed attached and still runs an empty function."""
+        command = failure.command
+        if command and command.line.startswith("adb "):
+            preparing = not runs_kernel(command) and " pull " not in command.line
+            if preparing or lost_transport(command.output):
+                raise StationLost(with_cause(f"adb failed on {serial}", excerpt(command.output)))
+        if self.adb.connection(serial) != before:
+            raise StationLost(f"{serial} reconnected during the run")
+        folder.mkdir()
+        try:
+            probe(self.installation, folder, serial)
+        except CandidateFailure as control:
+            raise StationLost(f"{serial} cannot run even an empty kernel: {control.reason}") from None
+
+    def _check_boards(self) -> list[Requirement]:
+        try:
+            connections = self.adb.connections()
+            return [_check_board(serial, connections) for serial in self.boards()]
+        except (InputError, StationLost) as error:
+            return [Requirement("board", False, str(error))]
+
+
+def _is_serial(text: str) -> bool:
+    return bool(SHELL_SAFE.fullmatch(text)) and not text.startswith("-")
+
+
+def _check_board(serial: str, connections: Mapping[str, Connection]) -> Requirement:
+    name = f"board {serial}"
+    if not _is_serial(serial):
+        return Requirement(
+            name, False, "a serial number has no spaces or shell characters: see `adb devices`"
+        )
+    if serial not in connections:
+        return Requirement(
+            name, False, f"not attached; `adb devices` lists {', '.join(connections) or 'none'}"
+        )
+    state = connections[serial].state
+    if state != "device":
+        return Requirement(name, False, f"{state}: {_STATE_ADVICE.get(state, 'reconnect or restart it')}")
+    return Requirement(name, True, "attached")

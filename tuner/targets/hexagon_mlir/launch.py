@@ -1,0 +1,133 @@
+"""Compiles one function with Hexagon-MLIR, and runs it once on a board or the SDK's simulator."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tuner.outcome import CandidateFailure, Status
+from tuner.targets.hexagon_mlir.allocations import peak_vtcm_bytes
+from tuner.targets.hexagon_mlir.installation import Command, Installation, Reply
+from tuner.targets.hexagon_mlir.stopwatch import HEADER, Argument, Pace, Report, read_report, timing_code
+from tuner.targets.hexagon_mlir.toolchain import HEXKL_ADVICE, SHELL_SAFE, THREAD_ADVICE
+from tuner.targets.process import excerpt, with_cause
+
+# Every kernel runs under this name, which cannot clash with the wrapper's C++. Upstream names its
+# folder on the board after it, which is how our leftovers are told from anyone else's files.
+FUNCTION = "sketch_tune_kernel"
+
+HEXKL_ARCHIVE, THREAD_ARCHIVE = "libhexkl_micro.a", "hexagon_mlir_async_runtime"
+CRASH_WORDS = r"error|assert|abort|fatal|fail|crash|exception|fault\b|undefined|unresolved"
+
+_SMALLEST_POOL_BYTES = 1 << 20  # with less free, the runtime aborts at its first allocation
+_PROBE_LIMIT_S = 300
+_PROBE_PACE = Pace(warm_up_us=0, sample_us=50, patience_us=0, fewest_samples=1, most_samples=1)
+_PROBE_MLIR = f"""
+func.func @{FUNCTION}(%bytes: memref<*xi8>, %nx: i32, %ny: i32, %nz: i32, %x: i32, %y: i32, %z: i32) {{
+  return
+}}
+"""
+
+Options = Mapping[str, bool | int | str]
+
+
+@dataclass(frozen=True)
+class Binary:
+    code: bytes  # a Hexagon object file
+    options: Options  # those that differ from HexagonOptions' defaults
+    vtcm_bytes: int
+    archives: tuple[str, ...] = ()  # what it cannot load without
+
+    @property
+    def pool_bytes(self) -> int:
+        """How much VTCM must be free for it to start."""
+        return max(self.vtcm_bytes, _SMALLEST_POOL_BYTES) if self.vtcm_bytes else 0
+
+
+@dataclass(frozen=True)
+class Run:
+    report: Report
+    tensors: tuple[bytes, ...]
+
+
+class LaunchFailure(CandidateFailure):
+    """A verdict that holds only if the board and the SDK turn out to be sound."""
+
+    command: Command | None = None  # the one that failed
+
+
+def compile_mlir(
+    installation: Installation, mlir: str, options: Options, folder: Path, limit_s: float | None = None
+) -> Binary:
+    (folder / "kernel.mlir").write_text(mlir, encoding="utf-8")
+    reply = installation.ask("compile", {"options": dict(options)}, folder, limit_s=limit_s)
+    if reply.problem:
+        raise CandidateFailure(Status.COMPILE_ERROR, reply.problem)
+    try:
+        vtcm_bytes = peak_vtcm_bytes((folder / "kernel.ll").read_text(encoding="utf-8"))
+    except ValueError as error:
+        raise CandidateFailure(Status.COMPILE_ERROR, f"its VTCM cannot be counted: {error}") from None
+    return Binary((folder / "kernel.o").read_bytes(), options, vtcm_bytes)
+
+
+def launch(
+    installation: Installation,
+    binary: Binary,
+    arguments: Sequence[Argument],
+    pace: Pace,
+    folder: Path,
+    *,
+    serial: str | None = None,
+    limit_s: float | None = None,
+) -> Run:
+    """Runs on the board `serial`, or else on the simulator. Raises `LaunchFailure`."""
+    folder = folder.absolute()
+    if not SHELL_SAFE.fullmatch(str(folder)):
+        reason = f"Hexagon-MLIR cannot work in {folder}: set TMPDIR to a path without spaces or punctuation"
+        raise LaunchFailure(Status.COMPILE_ERROR, reason)
+    paths = [folder / f"tensor{index}.bin" for index in range(len(arguments))]
+    for path, argument in zip(paths, arguments, strict=True):
+        path.write_bytes(argument.content)
+    (folder / "kernel.o").write_bytes(binary.code)
+    request = {
+        "function": FUNCTION,
+        "options": dict(binary.options),
+        "archives": binary.archives,
+        "tensors": [path.name for path in paths],
+        "header": HEADER.read_text(encoding="utf-8"),
+        "timing": timing_code(pace, arguments, binary.pool_bytes),
+    }
+    reply = installation.ask("launch", request, folder, serial=serial, limit_s=limit_s)
+    written = next(folder.glob(f"{FUNCTION}-*/*perf.txt"), None)
+    report = read_report(written.read_text(errors="replace")) if written else None
+    if reply.problem or report is None:
+        raise launch_failure(reply)
+    return Run(report, tuple(path.read_bytes() for path in paths))
+
+
+def probe(installation: Installation, folder: Path, serial: str | None = None) -> Report:
+    """Takes an empty function through every step. A failure here is the set-up's, and no kernel's."""
+    binary = compile_mlir(installation, _PROBE_MLIR, {}, folder, _PROBE_LIMIT_S)
+    arguments = [Argument(bytes(128))]
+    return launch(
+        installation, binary, arguments, _PROBE_PACE, folder, serial=serial, limit_s=_PROBE_LIMIT_S
+    ).report
+
+
+def runs_kernel(command: Command) -> bool:
+    return "./run_main_on_hexagon " in command.line or "run_main_on_hexagon_sim " in command.line
+
+
+def launch_failure(reply: Reply) -> LaunchFailure:
+    ran = next(filter(runs_kernel, reply.commands), None)
+    if reply.error_kind == "MissingArchive":
+        archive = reply.data["error"]["message"]
+        advice = HEXKL_ADVICE if archive == HEXKL_ARCHIVE else THREAD_ADVICE
+        failure = LaunchFailure(Status.COMPILE_ERROR, f"Hexagon-MLIR did not find {archive}: {advice}")
+    elif ran is None:
+        failure = LaunchFailure(Status.COMPILE_ERROR, reply.problem or "Hexagon-MLIR never ran the kernel")
+    else:
+        # The runner may exit with 0 after a crash, and then only the missing files show it.
+        what = f"the run ended with status {ran.status}" if ran.status else "the run left no results"
+        failure = LaunchFailure(Status.CRASHED, with_cause(what, excerpt(ran.output, CRASH_WORDS)))
+    failure.command = reply.failed_command
+    return failure

@@ -1,0 +1,135 @@
+// Times a kernel on the DSP, inside the C++ wrapper that Hexagon-MLIR generates.
+//
+// The clock counts whole microseconds, so a sample is a batch of calls long enough to make that
+// small. Only SDK functions that Hexagon-MLIR itself calls are used, so this builds wherever it does.
+
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "HAP_compute_res.h"
+#include "HAP_perf.h"
+
+namespace sketch_tune {
+
+struct Region {
+  void *data;
+  size_t bytes;
+  bool is_output;
+  bool in_place;  // the kernel reads what it overwrites, so each call needs it put back
+  void *original;
+};
+
+struct Plan {
+  unsigned vtcm_bytes;  // with less than this free, the kernel is not called
+  uint64_t warm_up_us;
+  uint64_t sample_us;
+  uint64_t patience_us;  // after this long, the fewest samples will do
+  int fewest_samples;
+  int most_samples;
+};
+
+struct Span {
+  uint64_t us;
+  uint64_t cycles;
+};
+
+const unsigned kMostCalls = 1u << 16;
+
+inline uint32_t checksum_outputs(const Region *regions, int count) {
+  uint32_t sum = 0;
+  for (const Region *region = regions; region != regions + count; ++region) {
+    if (!region->is_output) continue;
+    const uint32_t *words = static_cast<const uint32_t *>(region->data);
+    const uint8_t *bytes = static_cast<const uint8_t *>(region->data);
+    for (size_t i = 0; i < region->bytes / 4; ++i) sum = (sum ^ (sum >> 15) ^ words[i]) * 16777619u;
+    for (size_t i = region->bytes / 4 * 4; i < region->bytes; ++i) sum = (sum ^ bytes[i]) * 16777619u;
+  }
+  return sum;
+}
+
+inline bool keep_originals(Region *regions, int count) {
+  for (Region *region = regions; region != regions + count; ++region) {
+    if (!region->in_place) continue;
+    region->original = malloc(region->bytes);
+    if (!region->original) return false;
+    memcpy(region->original, region->data, region->bytes);
+  }
+  return true;
+}
+
+template <typename Call> Span time_calls(Call &call, unsigned calls) {
+  const uint64_t us = HAP_perf_get_time_us(), cycles = HAP_perf_get_pcycles();
+  for (unsigned i = 0; i < calls; ++i) call();
+  const uint64_t cycles_after = HAP_perf_get_pcycles();
+  return {HAP_perf_get_time_us() - us, cycles_after - cycles};
+}
+
+template <typename Call> Span time_batch(Call &call, unsigned calls, const Region *regions, int count) {
+  bool restores = false;
+  for (int i = 0; i < count; ++i) restores |= regions[i].in_place;
+  if (!restores) return time_calls(call, calls);
+
+  // The clock stops for the copies. Each reading is then off by up to 1 us either way, which averages out.
+  Span total = {0, 0};
+  for (unsigned done = 0; done < calls; ++done) {
+    for (int i = 0; i < count; ++i)
+      if (regions[i].in_place) memcpy(regions[i].data, regions[i].original, regions[i].bytes);
+    const Span one = time_calls(call, 1);
+    total.us += one.us;
+    total.cycles += one.cycles;
+  }
+  return total;
+}
+
+template <typename Call>
+void write_samples(FILE *report, const Plan &plan, const Region *regions, int count, Call &call) {
+  // The first call acquires VTCM and HMX and starts the threads. It alone sees poisoned outputs.
+  call();
+  const uint32_t first_outputs = checksum_outputs(regions, count);
+
+  unsigned calls = 1;
+  for (uint64_t warm_us = 0; calls < kMostCalls;) {
+    const uint64_t us = time_batch(call, calls, regions, count).us;
+    warm_us += us;
+    if (us < plan.sample_us) calls *= 2;
+    else if (warm_us >= plan.warm_up_us) break;
+  }
+
+  Span *samples = static_cast<Span *>(malloc(plan.most_samples * sizeof(Span)));
+  int taken = 0;
+  uint64_t spent_us = 0;
+  while (taken < plan.fewest_samples || (taken < plan.most_samples && spent_us < plan.patience_us)) {
+    samples[taken] = time_batch(call, calls, regions, count);
+    spent_us += samples[taken++].us;
+  }
+
+  // The outputs that go back are the last call's, so they must be the first call's too.
+  const bool repeatable = checksum_outputs(regions, count) == first_outputs;
+  fprintf(report, ", \"calls\": %u, \"repeatable\": %s, \"samples\": [", calls, repeatable ? "true" : "false");
+  for (int i = 0; i < taken; ++i)
+    fprintf(report, "%s[%llu, %llu]", i ? ", " : "", (unsigned long long)samples[i].us,
+            (unsigned long long)samples[i].cycles);
+  fprintf(report, "]");
+  free(samples);
+}
+
+// Writes one JSON object to `path`. It is left unfinished if the kernel crashes.
+template <typename Call> void measure(const char *path, const Plan &plan, Region *regions, int count, Call call) {
+  FILE *report = fopen(path, "w");
+  if (!report) return;
+  unsigned total_bytes = 0, free_bytes = 0;
+  compute_res_vtcm_page_t total_pages, free_pages;
+  compute_resource_query_VTCM(0, &total_bytes, &total_pages, &free_bytes, &free_pages);
+  fprintf(report, "{\"vtcm_total\": %u, \"vtcm_free\": %u", total_bytes, free_bytes);
+
+  // When VTCM runs out, the runtime hands the kernel a null pointer that nothing checks.
+  if (free_bytes >= plan.vtcm_bytes && keep_originals(regions, count))
+    write_samples(report, plan, regions, count, call);
+  for (int i = 0; i < count; ++i) free(regions[i].original);
+  fprintf(report, "}\n");
+  fclose(report);
+}
+
+}  // namespace sketch_tune

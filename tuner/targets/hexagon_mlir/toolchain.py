@@ -1,0 +1,138 @@
+"""Checks an installation of Hexagon-MLIR and the SDK, and says how to get what is missing."""
+
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+
+from sketches.errors import InputError
+from tuner.architecture import Architecture
+from tuner.targets.hexagon_mlir.installation import Installation, Reply
+from tuner.targets.process import excerpt, lines_of, run_program, with_cause
+from tuner.targets.target import Requirement
+
+# Upstream hands paths and serial numbers to a shell without quotes.
+SHELL_SAFE = re.compile(r"[\w.,:+@=/-]+")
+
+THREAD_ADVICE = (
+    "set HEXAGON_RUNTIME_LIBS_DIR to the folder of Hexagon-MLIR's build that holds "
+    "multithreading/libhexagon_mlir_async_runtime.a"
+)
+HEXKL_ADVICE = "get HexKL from Qualcomm's Software Center and set HEXKL_ROOT, or pass --set hexkl=off"
+
+_FOLDERS = {
+    "HEXAGON_SDK_ROOT": "install the Hexagon SDK from Qualcomm's Software Center and set this to its folder",
+    "HEXAGON_TOOLS": "set this to the Hexagon tools' `Tools` folder, which holds bin/hexagon-clang++",
+    "HEXAGON_MLIR_ROOT": "set this to your checkout of github.com/qualcomm/hexagon-mlir",
+}
+_IMPORT_LIMIT_S = 120
+_TOOL_LIMIT_S = 20
+
+
+def check_installation(installation: Installation) -> list[Requirement]:
+    reply = _describe(installation)
+    settings = reply.data.get("settings") or os.environ  # later revisions have defaults of their own
+    found = [_check_python(installation, reply), _check_version()]
+    found += [_check_folder(name, settings.get(name), advice) for name, advice in _FOLDERS.items()]
+    if all(each.met for each in found):
+        found += [check_tool("hexagon-clang++"), _check_quoting(settings)]
+    return found
+
+
+def check_tool(name: str) -> Requirement:
+    path = Path(os.environ.get("HEXAGON_TOOLS", ""), "bin", name)
+    try:
+        finished = run_program([str(path), "--version"], limit_s=_TOOL_LIMIT_S)
+    except (OSError, subprocess.TimeoutExpired):
+        return Requirement(name, False, f"{path} does not run: correct HEXAGON_TOOLS")
+    if "error while loading shared libraries" in finished.stderr:
+        return Requirement(name, False, with_cause("install the library it needs", excerpt(finished.stderr)))
+    return Requirement(name, True, "".join(lines_of(finished.stdout + finished.stderr)[:1]))
+
+
+def built_for() -> int | None:
+    """The architecture that Hexagon-MLIR's runtime was built for."""
+    version = os.environ.get("HEXAGON_ARCH_VERSION", "")
+    return int(version) if re.fullmatch(r"[0-9]{2}", version) else None
+
+
+def toolchain_identity(installation: Installation, arch: Architecture) -> dict[str, str]:
+    """What changes a time or a verdict, without any path: nodes may keep one toolchain in several places."""
+    reply = _describe(installation)
+    if reply.problem:
+        raise InputError(_check_python(installation, reply).detail)
+    if arch.version != built_for():
+        raise InputError(
+            f"this Hexagon-MLIR is for v{built_for()} (HEXAGON_ARCH_VERSION), not {arch.name}: "
+            f"pass --arch v{built_for()}, or use a build for v{arch.version}"
+        )
+    settings = reply.data["settings"]
+    return {
+        "hexagon_mlir": reply.data["digest"],
+        "llvm_arguments": os.environ.get("HEXAGON_LLVM_ARGS", ""),
+        "tools": check_tool("hexagon-clang++").detail,
+        "hexkl": _archive_sizes(settings["HEXKL_ROOT"], f"lib/**/*_v{arch.version}/libhexkl_m*.a"),
+        "threads": _archive_sizes(settings["HEXAGON_RUNTIME_LIBS_DIR"], "multithreading/*_async_runtime.a"),
+    }
+
+
+def _archive_sizes(folder: str, pattern: str) -> str:
+    paths = sorted(Path(folder).glob(pattern)) if folder else []
+    return ",".join(str(path.stat().st_size) for path in paths) or "absent"
+
+
+def _describe(installation: Installation) -> Reply:
+    return _describe_in(installation, frozenset(installation.environment().items()))
+
+
+@cache
+def _describe_in(installation: Installation, environment: frozenset[tuple[str, str]]) -> Reply:
+    """Importing Triton and torch takes seconds, so each environment is asked once."""
+    with tempfile.TemporaryDirectory(prefix="sketch-tune-") as folder:
+        return installation.ask("describe", {}, Path(folder), limit_s=_IMPORT_LIMIT_S)
+
+
+def _check_python(installation: Installation, reply: Reply) -> Requirement:
+    python = installation.named_python
+    if installation.executable is None:
+        problem = f"there is no Python at {python}: correct --hexagon-python or HEXAGON_MLIR_PYTHON"
+    elif "digest" not in reply.data:
+        problem = (
+            f"{python} cannot import it ({reply.problem}): build github.com/qualcomm/hexagon-mlir, "
+            "then name its Python with --hexagon-python or HEXAGON_MLIR_PYTHON"
+        )
+    elif reply.problem:
+        problem = f"it is in {python}, but its environment is incomplete ({reply.problem})"
+    else:
+        return Requirement("Hexagon-MLIR", True, f"build {reply.data['digest']} in {python}")
+    return Requirement("Hexagon-MLIR", False, problem)
+
+
+def _check_version() -> Requirement:
+    if built_for():
+        return Requirement("HEXAGON_ARCH_VERSION", True, str(built_for()))
+    value = os.environ.get("HEXAGON_ARCH_VERSION")
+    advice = "set this to the bare number that Hexagon-MLIR was built for, such as 75"
+    return Requirement("HEXAGON_ARCH_VERSION", False, f"{repr(value) if value else 'not set'}: {advice}")
+
+
+def _check_folder(name: str, value: str | None, advice: str) -> Requirement:
+    if not value:
+        return Requirement(name, False, f"not set: {advice}")
+    if not (Path(value).is_absolute() and Path(value).is_dir()):
+        return Requirement(name, False, f"{value} is not the full path of a folder: {advice}")
+    return Requirement(name, True, value)
+
+
+def _check_quoting(settings: Mapping[str, str]) -> Requirement:
+    names = (*_FOLDERS, "HEXKL_ROOT", "HEXAGON_RUNTIME_LIBS_DIR")
+    values = {name: settings.get(name) for name in names}
+    values |= {"TMPDIR": tempfile.gettempdir(), "ANDROID_HOST": os.environ.get("ANDROID_HOST")}
+    for name, value in values.items():
+        if value and not SHELL_SAFE.fullmatch(value):
+            advice = "Hexagon-MLIR passes it to a shell unquoted, so avoid spaces and punctuation"
+            return Requirement("plain paths", False, f"{name} is {value!r}: {advice}")
+    return Requirement("plain paths", True, "no spaces or shell characters")
