@@ -1,6 +1,7 @@
 """Prints a kernel as MLIR in the one form that Hexagon-MLIR's passes leave intact: explicit buffers,
 DMA and vector operations, with bufferization off."""
 
+from tuner.architecture import Architecture
 from tuner.compiler.index_code import print_condition
 from tuner.compiler.kernel import (
     Address,
@@ -46,8 +47,9 @@ def hexagon_options(kernel: Kernel) -> dict[str, bool | int | str]:
     }
 
 
-def print_mlir(kernel: Kernel) -> str:
-    return _Printer(kernel).text()
+def print_mlir(kernel: Kernel, arch: Architecture | None = None) -> str:
+    """Without `arch`, Hexagon-MLIR schedules the vector loops for the oldest core."""
+    return _Printer(kernel).text(arch.version if arch else None)
 
 
 class _Printer:
@@ -58,7 +60,7 @@ class _Printer:
         self._tags = f"memref<{max(kernel.tags, 1)}xi32>"
         self._calls_runtime = False
 
-    def text(self) -> str:
+    def text(self, version: int | None) -> str:
         kernel, w = self._kernel, self._w
         parameters = []
         for number, buffer in enumerate(kernel.arguments):
@@ -82,7 +84,7 @@ class _Printer:
             w.emit(f"memref.dealloc {name} : {_bytes_type(buffer)}")
         functions = [
             w.text(f"@{kernel.name}({', '.join(parameters + _GRID)})"),
-            *map(print_routine, kernel.routines),
+            *(print_routine(routine, version) for routine in kernel.routines),
         ]
         runtime = [f"llvm.func {_DMA_2D}{_DMA_2D_TYPE}"] if self._calls_runtime else []
         return "\n".join([LOOP_ANNOTATION, "", *functions, *runtime, ""])
@@ -101,7 +103,8 @@ class _Printer:
         """A view moves the base pointer itself, which is all that HexKL is given of an operand."""
         buffer = start.buffer
         shift = self._w.index(start.offset * buffer.dtype.size_bytes)
-        return f"memref.view {self._bytes[buffer]}[{shift}][] : {_bytes_type(buffer)} to {_memref_type(buffer, *shape)}"
+        types = f"{_bytes_type(buffer)} to {_memref_type(buffer, *shape)}"
+        return f"memref.view {self._bytes[buffer]}[{shift}][] : {types}"
 
     def _block(self, block: Block) -> None:
         for statement in block:
@@ -130,9 +133,8 @@ class _Printer:
                 types = ", ".join(
                     ["i32"] * len(counts) + ["!llvm.ptr"] * len(pointers) + ["i32"] * len(scalars)
                 )
-                w.emit(
-                    f"func.call @{each.routine.name}({', '.join(counts + pointers + scalars)}) : ({types}) -> ()"
-                )
+                arguments = ", ".join(counts + pointers + scalars)
+                w.emit(f"func.call @{each.routine.name}({arguments}) : ({types}) -> ()")
             case DmaStart():
                 self._dma_start(each)
             case DmaWait():
@@ -171,9 +173,8 @@ class _Printer:
             stride = f", {w.index(ddr_pitch)}, {w.index(dma.width)}"
         ends = f"{self._element(dma.src)}, {self._element(dma.dst)}"
         types = f"{_memref_type(dma.src.buffer)}, {_memref_type(dma.dst.buffer)}, {self._tags}"
-        w.emit(
-            f"memref.dma_start {ends}, {w.index(dma.width * dma.rows)}, %tags[{w.index(dma.tag)}]{stride} : {types}"
-        )
+        elements, tag = w.index(dma.width * dma.rows), w.index(dma.tag)
+        w.emit(f"memref.dma_start {ends}, {elements}, %tags[{tag}]{stride} : {types}")
 
     def _call_dma_2d(self, dma: DmaStart) -> None:
         w, size_bytes = self._w, dma.dst.buffer.dtype.size_bytes

@@ -31,15 +31,14 @@ _ARITH = {
     **{name: f"{name}i" for name in ("add", "sub", "mul", "and", "or", "xor", "shl", "trunc")},
     **{f"f{name}": f"{name}f" for name in ("add", "sub", "mul")},
     **{f"{sign}{name}": f"{name}{sign}i" for sign in "su" for name in ("div", "rem", "min", "max")},
-
-        "lshr": "shrui",
-        "ashr": "shrsi",
-        "sext": "extsi",
-        "zext": "extui",
-        "fpext": "extf",
-        "fptrunc": "truncf"
-    ,
-    "sitofp": "sitofp", "fptosi": "fptosi",
+    "lshr": "shrui",
+    "ashr": "shrsi",
+    "sext": "extsi",
+    "zext": "extui",
+    "fpext": "extf",
+    "fptrunc": "truncf",
+    "sitofp": "sitofp",
+    "fptosi": "fptosi",
 }
 
 
@@ -118,19 +117,19 @@ class Writer:
         return self.assign(f"arith.select {condition}, {then}, {otherwise} : i32")
 
 
-def print_routine(routine: Routine) -> str:
+def print_routine(routine: Routine, version: int | None) -> str:
     """A function of its own on plain pointers, so that it compiles to the code that the simulator costed.
 
     In line, LLVM could not tell its tiles apart and would schedule the loops worse.
     """
-    return _Printer(routine).text()
+    return _Printer(routine).text(version)
 
 
 class _Printer:
     def __init__(self, routine: Routine) -> None:
         self._routine, self._w = routine, Writer()
 
-    def text(self) -> str:
+    def text(self, version: int | None) -> str:
         w, routine = self._w, self._routine
         w.variables = {var.name: f"%{var.name}" for var in routine.counts + routine.scalars}
         self._body(routine.body)
@@ -139,7 +138,9 @@ class _Printer:
             *(f"%p{number}: !llvm.ptr {{llvm.noalias}}" for number in range(len(routine.pointers))),
             *(f"%{var.name}: i32" for var in routine.scalars),
         ]
-        attributes = 'attributes {passthrough = ["noinline", "no-builtins"]}'
+        # Hexagon-MLIR names the HVX version but no processor, so LLVM would pack instructions as for a v68.
+        processor = f', ["target-cpu", "hexagonv{version}"]' if version else ""
+        attributes = f'attributes {{passthrough = ["noinline", "no-builtins"{processor}]}}'
         return w.text(f"private @{routine.name}({', '.join(parameters)}) {attributes}")
 
     def _body(self, body: Sequence[Instruction]) -> None:
@@ -176,24 +177,23 @@ class _Printer:
                 }
                 w.emit(f"^again({', '.join(f'{name}: {of}' for name, of in passed.items())}):")
                 w.emit(f"scf.yield {', '.join(passed)} : {types}, i32")
+            w.lines[-1] += " attributes {loop_annotation = #as_written}"
             w.emit(
                 f"scf.yield {', '.join(f'{ends}#{number}' for number in range(len(loop.carried)))} : {types}"
             )
         with w.region("else"):
             w.emit(f"scf.yield {_names(*(value.initial for value in loop.carried))} : {types}")
 
-    def _place(self, access: Load | Store) -> tuple[str, str]:
+    def _pointer(self, access: Load | Store) -> str:
         element = element_of(self._routine.pointers[access.pointer])
-        return self._w.offset(
-            element, f"%p{access.pointer}", access.offset
-        ), f"{{alignment = {access.align_bytes} : "
+        return self._w.offset(element, f"%p{access.pointer}", access.offset)
 
     def _store(self, store: Store) -> str:
-        (pointer, aligned), value = self._place(store), _names(store.value)
+        pointer, value = self._pointer(store), _names(store.value)
         if store.mask:
-            operands = f"{value}, {pointer}, {_names(store.mask)}"
-            return f"llvm.intr.masked.store {operands} {aligned}i32}} : {_types(store.value, store.mask)} into !llvm.ptr"
-        return f"llvm.store {value}, {pointer} {aligned}i64}} : {_types(store.value)}, !llvm.ptr"
+            operands, types = f"{value}, {pointer}, {_names(store.mask)}", _types(store.value, store.mask)
+            return f"llvm.intr.masked.store {operands} {_aligned(store, 'i32')} : {types} into !llvm.ptr"
+        return f"llvm.store {value}, {pointer} {_aligned(store)} : {_types(store.value)}, !llvm.ptr"
 
     def _operation(self, each: Constant | FromIndex | Compute | Shuffle | Intrinsic | Load) -> str:
         of = mlir_type(each.result.type)
@@ -203,10 +203,10 @@ class _Printer:
             case FromIndex():
                 return f"arith.bitcast {self._w.word(each.index)} : i32 to i32"
             case Load():
-                pointer, aligned = self._place(each)
-                return f"llvm.load {pointer} {aligned}i64}} : !llvm.ptr -> {of}"
+                return f"llvm.load {self._pointer(each)} {_aligned(each)} : !llvm.ptr -> {of}"
             case Shuffle():
-                return f"vector.shuffle {_names(each.first, each.second)} {list(each.lanes)} : {_types(each.first, each.second)}"
+                sources = each.first, each.second
+                return f"vector.shuffle {_names(*sources)} {list(each.lanes)} : {_types(*sources)}"
             case Intrinsic():
                 call = f'"{intrinsics.symbol(each.name)}"({_names(*each.operands)})'
                 return f"llvm.call_intrinsic {call} : ({_types(*each.operands)}) -> {of}"
@@ -216,11 +216,17 @@ class _Printer:
                 return f"arith.cmp{kind[0]} {predicate}, {operands} : {first}"
             case ["select"]:
                 return f"arith.select {operands} : {first}, {of}"
-            case ["splat" | "bitcast" as name]:
-                return f"{'vector.broadcast' if name == 'splat' else 'llvm.bitcast'} {operands} : {first} to {of}"
+            case ["splat"]:
+                return f"vector.broadcast {operands} : {first} to {of}"
+            case ["bitcast"]:
+                return f"llvm.bitcast {operands} : {first} to {of}"
         return (
             f"arith.{_ARITH[each.name]} {operands} : {first}{f' to {of}' if len(each.operands) == 1 else ''}"
         )
+
+
+def _aligned(access: Load | Store, of: str = "i64") -> str:
+    return f"{{alignment = {access.align_bytes} : {of}}}"
 
 
 def _names(*registers: Register) -> str:

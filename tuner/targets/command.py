@@ -51,7 +51,7 @@ class CommandTarget:
 
         files = {
             "config.json": (json.dumps(dict(config), indent=2) + "\n").encode(),
-            "kernel.mlir": print_mlir(kernel).encode(),
+            "kernel.mlir": print_mlir(kernel, task.arch).encode(),
             "kernel.o": compile_object(kernel, task.arch),
         }
         return Build(config, kernel, plan_vtcm(kernel).total_bytes, files)

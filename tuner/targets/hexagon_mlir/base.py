@@ -39,7 +39,7 @@ class HexagonMlirTarget:
         return Installation(self.python)
 
     def build(self, task: Task, config: Config, kernel: Kernel, folder: Path) -> Build:
-        mlir = print_mlir(replace(kernel, name=FUNCTION))
+        mlir = print_mlir(replace(kernel, name=FUNCTION), task.arch)
         binary = compile_mlir(self.installation, mlir, hexagon_options(kernel), folder)
         return Build(config, kernel, binary.vtcm_bytes, {"kernel.o": binary.code})
 
@@ -48,7 +48,7 @@ class HexagonMlirTarget:
     ) -> Measurement:
         """Upstream reports a pass whatever the kernel computed, so the outputs are checked here."""
         kernel = build.kernel
-        inputs = check_inputs(task, 0)
+        inputs = check_inputs(task, 0, build.config)
         arrays = starting_arrays(kernel, inputs)
         arguments = [
             Argument(array.tobytes(), tensor.is_output, tensor.is_input and tensor.is_output)
