@@ -24,6 +24,8 @@ COMMANDS = {
     "compile": "kernel:compile_",
     "measure": "measure:measure",
     "run": "kernel:run",
+    "explain": "explain:explain",
+    "calibrate": "calibrate:calibrate",
     "doctor": "doctor:doctor",
 }
 
