@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import hashlib
 import json
+import os
 import tomllib
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
@@ -93,9 +94,9 @@ def load_architecture(name_or_path: str | Path) -> Architecture:
     if name := _built_in_name(str(name_or_path)):
         return _built_in(name)
     path = Path(name_or_path)
-    if path.suffix != ".toml" and not path.is_file():
+    if path.suffix != ".toml" and not os.path.exists(path):  # noqa: PTH110 (Path raises on a long name)
         raise InputError(
-            f"unknown architecture {str(name_or_path)!r}; choose one of {', '.join(architecture_names())}, "
+            f"unknown architecture {str(name_or_path)!r:.80}; choose one of {', '.join(architecture_names())}, "
             "or give the path of a TOML file"
         )
     return _read(path)

@@ -109,6 +109,8 @@ def _spelled_out(action: str) -> Iterator[tuple[str, str | None]]:
         yield from (("r29", "add(r30,#8)"), ("r30", None))
     elif (assignment := _ASSIGNMENT.match(action)) and action[0] not in "vq":
         target, accumulation, source = assignment.groups()
+        if constant := re.fullmatch(r"(and|or)\((p\d),!\2\)", source):
+            source = "#0" if constant[1] == "and" else "#-1"  # LLVM's false and true, from any predicate
         if re.fullmatch(r"r\d+", target) and re.match(r"mpyu?\(", source):
             source = f"asr({source},#32)"  # into one register, these keep the high word
         source = source.replace("insert(", f"insert({target},") if source.count(",") == 2 else source

@@ -1,4 +1,4 @@
-"""Counts the packets that one call of a routine executes, exactly, without running its vector work.
+"""Counts the packets that one call of a routine executes, without running its vector work.
 
 Only the scalar instructions that some branch depends on are evaluated. When a hardware loop comes round with
 all of those values as they were, its remaining trips must repeat the last one, so they are multiplied out.
