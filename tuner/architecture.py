@@ -96,8 +96,8 @@ def load_architecture(name_or_path: str | Path) -> Architecture:
     path = Path(name_or_path)
     if path.suffix != ".toml" and not os.path.exists(path):  # noqa: PTH110 (Path raises on a long name)
         raise InputError(
-            f"unknown architecture {str(name_or_path)!r:.80}; choose one of {', '.join(architecture_names())}, "
-            "or give the path of a TOML file"
+            f"unknown architecture {str(name_or_path)!r:.80}; "
+            f"choose one of {', '.join(architecture_names())}, or give the path of a TOML file"
         )
     return _read(path)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeAlias
 
-from sketches.index import Expr, Index, Var, evaluate, variables
+from sketches.index import Expr, Index, Op, Sum, Var, evaluate, variables
 from tuner.compiler.kernel import (
     Address,
     Assign,
@@ -53,12 +53,12 @@ class Trace:
         self._scopes: dict[int, _Scope] = {}
         self._events: dict[Hashable, Event] = {}
         self._runs: dict[Hashable, list[Run]] = {}
-        self._shares = _Sum(self, _Shares())
+        self._shares = _Adder(self, _Shares())
 
     def total(self, observer: Observer[State]) -> tuple[State, Totals]:
         totals: Totals = Counter()
         values = dict(self._initial_values)
-        return _Sum(self, observer).block(self.kernel.body, values, observer.initial, totals), totals
+        return _Adder(self, observer).block(self.kernel.body, values, observer.initial, totals), totals
 
     def events(self) -> Iterator[Event]:
         return self._listed(self.kernel.body, dict(self._initial_values))
@@ -132,7 +132,7 @@ class Trace:
         return self._scopes[id(statement)]
 
 
-class _Sum(Generic[State]):
+class _Adder(Generic[State]):
     """Runs an observer over blocks, remembering what each run of iterations does from each state."""
 
     def __init__(self, trace: Trace, observer: Observer[State]) -> None:
@@ -205,6 +205,15 @@ def _indices(statement: Statement) -> tuple[Index, ...]:
     return ()
 
 
+def _parts(index: Index) -> list[Expr]:
+    """Factors and terms. Apart they have fewer variables each, and so far fewer values to compare."""
+    if isinstance(index, Sum):
+        return [part for term, _ in index.terms for part in _parts(term)]
+    if isinstance(index, Op) and index.name == "mul":
+        return [part for factor in index.operands for part in _parts(factor)]
+    return [] if isinstance(index, int) else [index]
+
+
 def _steering_cells(body: Block) -> tuple[str, ...]:
     """The assigned cells that some cost depends on, directly or through others."""
     assignments = [each for each in walk(body) if isinstance(each, Assign)]
@@ -233,7 +242,8 @@ def _scope(statement: Statement, cells: tuple[str, ...]) -> _Scope:
     if not isinstance(statement, Loop):
         return _Scope(outer)
     counter = inner.pop(statement.counter.name)
-    varying = tuple(index for index in indices if counter.name in index.variables)
+    parts = dict.fromkeys(part for index in indices for part in _parts(index))
+    varying = tuple(part for part in parts if counter.name in part.variables)
     changing = {each.cell.name for each in within if isinstance(each, Assign | Fetch)}.intersection(cells)
     if any(index.variables & changing for index in varying):
         varying = (counter,)  # a cell's values are not known ahead, so no two iterations can be called alike
