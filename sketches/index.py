@@ -261,8 +261,8 @@ def _split(index: Index, divisor: int) -> tuple[Index, Index]:
 
 
 def _floordiv(a: Index, b: Index) -> Index:
-    if b == 1:
-        return a
+    if b == 1 or (isinstance(a, int) and isinstance(b, int)):
+        return a if b in (0, 1) else a // b
     if isinstance(b, int) and b > 0:
         whole, rest = _split(a, b)
         low, high = bounds(rest)
@@ -278,6 +278,8 @@ def _floordiv(a: Index, b: Index) -> Index:
 
 
 def _mod(a: Index, b: Index) -> Index:
+    if isinstance(a, int) and isinstance(b, int):
+        return a % (b or 1)
     if isinstance(b, int) and b > 0:
         if known_divisor(a) % b == 0:
             return 0
