@@ -160,18 +160,19 @@ def hmx_gemm(row: Row, rows: Rows) -> Modelled:
 def weight_overlap(row: Row, rows: Rows) -> Modelled:
     compute = work(row.packets_in(find(rows, row, variant="no_copy", threads=1).us))
     size = row.number("weight_bytes")
-    events: list[Event] = {
+    variants: dict[str, list[Event]] = {
         "no_copy": [compute],
         "copy_then_compute": [prefetched(size), compute],
         "copy_on_second_thread": [load(size), compute],  # DMA is the simulator's one way to overlap a copy
-    }[row.variant]
-    return Point(row, Use.ANCHOR if row.variant == "no_copy" else Use.RATIO, row.us, events, row.shape)
+    }
+    use = Use.ANCHOR if row.variant == "no_copy" else Use.RATIO
+    return Point(row, use, row.us, variants[row.variant], row.shape)
 
 
 def k_tile(row: Row, rows: Rows) -> Modelled:
     tiles, depth = 64, row.number("BK") // 32
     split = row.variant != "hmx_single_call"  # the unsplit row is where v79's HMX rate comes from
-    events = [products(tiles * depth), *[work(tiles * ACCUMULATE_PACKETS)] * split]
+    events: list[Event] = [products(tiles * depth), *[work(tiles * ACCUMULATE_PACKETS)] * split]
     us = row.us_of_cycles(row.value * tiles * depth)
     repeats = 32 // depth
     use = Use.TIME if split else Use.ANCHOR
@@ -231,7 +232,7 @@ def tile_block(row: Row, rows: Rows) -> Modelled:
 
 def dma_pipeline(row: Row, rows: Rows) -> Modelled:
     (m, n, k), depth = row.mnk, row.number("BK")
-    compute = [products(m * n * depth // TILE_MACS), work(m * n // 32**2 * ACCUMULATE_PACKETS)]
+    compute: list[Event] = [products(m * n * depth // TILE_MACS), work(m * n // 32**2 * ACCUMULATE_PACKETS)]
     loads = [load(2 * m * depth, rows=m), load(2 * n * depth, rows=depth)]
     serial = [work(0, ddr_bytes=2 * (m + n) * depth), *compute] * (k // depth)
     # Only the ratio was published, so the pipelined time is the unit.
@@ -251,6 +252,7 @@ def dma_pipeline(row: Row, rows: Rows) -> Modelled:
 
 def workers(row: Row, rows: Rows) -> Modelled:
     alone = find(rows, row, threads=1)
+    events: list[Event]
     if row.unit == "ms":
         us, events = row.us, [work(row.packets_in(alone.us), row.threads)]
     else:

@@ -83,10 +83,14 @@ def read_rows(path: Path) -> list[Row]:
     with path.open(newline="", encoding="utf-8") as file:
         return [
             Row(
-                *(each[name] for name in ("series", "source")),
+                each["series"],
+                each["source"],
                 # One series names no device. Its author's other timings of the same month are of a v69.
                 each["arch"].replace("unstated", "v69"),
-                *(each[name] for name in ("kernel", "dtype", "shape", "variant")),
+                each["kernel"],
+                each["dtype"],
+                each["shape"],
+                each["variant"],
                 int(each["threads"]) if each["threads"].isdigit() else 1,
                 dict(re.findall(r"(\w+)<?=([^;]+)", f"{each['shape']};{each['other_params']}")),
                 float(each["value"]),

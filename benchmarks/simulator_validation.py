@@ -8,7 +8,7 @@ It prints the tables of results/simulator-validation.md, and needs ../shared/dat
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
 from statistics import median
@@ -86,7 +86,9 @@ def refit(fit: Fit, points: Sequence[Point]) -> dict[str, float]:
     ]
 
     def predict(constants: Mapping[str, float]) -> list[float]:
-        return [each.predict_us(replace(load_architecture(each.row.arch), **constants)) for each in chosen]
+        return [
+            each.predict_us(load_architecture(each.row.arch).with_constants(constants)) for each in chosen
+        ]
 
     start = {name: getattr(load_architecture(fit.arch), name) for name in fit.constants}
     return fit_constants(start, predict, [each.measured_us for each in chosen])
@@ -213,7 +215,7 @@ def _report_inputs(points: Sequence[Point], left_out: Sequence[tuple[Row, str]])
             for name, value in refit(fit, points).items()
         ],
     )
-    sources = defaultdict(dict)
+    sources: dict[str, dict[str, None]] = defaultdict(dict)
     for row in [*(each.row for each in points), *(row for row, _ in left_out)]:
         sources[row.source][f"`{row.series}`"] = None
     _table(

@@ -8,7 +8,7 @@ import json
 import os
 import tomllib
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -64,6 +64,9 @@ class Architecture:
         """Changes with any constant, and not with the name."""
         constants = {key: value for key, value in self.to_data().items() if key != "name"}
         return hashlib.sha256(json.dumps(constants, sort_keys=True).encode()).hexdigest()[:16]
+
+    def with_constants(self, constants: Mapping[str, Any]) -> Architecture:
+        return replace(self, **constants)
 
     def to_data(self) -> dict[str, Any]:
         """Plain JSON data, which `from_data` reads back."""

@@ -47,7 +47,7 @@ def calibrate_architecture(base: Architecture, samples: Sequence[Sample]) -> Cal
     fitted = [each for number, each in enumerate(shuffled) if number % _HELD_OUT_EVERY]
 
     def predict(constants: Mapping[str, float]) -> list[float]:
-        arch = Architecture(**(base.to_data() | dict(constants)))
+        arch = base.with_constants(constants)
         return [time_us(each.trace, arch) for each in fitted]
 
     start = {name: getattr(base, name) for name in _FITTED}
