@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from search_spaces.knobs import Config
+from search_spaces.knobs import Config, is_number
 from search_spaces.space import Space
 
 # One row per config and one column per knob, holding the position of the value in the knob's list.
@@ -35,6 +35,17 @@ class Lattice:
         except KeyError:
             return None
 
+    def closest(self, config: Config) -> Points:
+        """For a config of another space. A knob that it lacks takes the first value."""
+        row = []
+        for knob, positions in zip(self.space.knobs, self._positions, strict=True):
+            value = config.get(knob.name, knob.values[0])
+            if value not in positions and knob.numeric and is_number(value):
+                row.append(int(np.abs(np.array(knob.values, dtype=float) - value).argmin()))
+            else:
+                row.append(positions.get(value, 0))
+        return np.array(row, dtype=np.int32)
+
     def holds(self, config: Config) -> bool:
         point = self.point(config)
         return point is not None and len(self.existing(point[None])) == 1
@@ -61,7 +72,7 @@ class Lattice:
     def sample(self, count: int, rng: np.random.Generator) -> Points:
         """Uniform, with repeats."""
         if self.space.listed is not None:
-            return self.everything.take(rng.integers(len(self.everything), size=count), axis=0)
+            return rng.choice(self.everything, count)
         return rng.integers(self.sizes, size=(count, len(self.sizes)), dtype=np.int32)
 
     def neighbours(self, point: Points) -> Points:

@@ -159,8 +159,8 @@ def _decimal_mark(sheet: _Sheet, columns: Sequence[int]) -> str:
             sheet.lines[sheet.columns[i].index(ambiguous)] for i in columns if ambiguous in sheet.columns[i]
         )
         raise InputError(
-            f"{sheet.name}:{line}: {ambiguous} may have a decimal mark or a thousands separator, and no other "
-            "cell settles it. Save the table with commas between cells and decimal points"
+            f"{sheet.name}:{line}: {ambiguous} may have a decimal mark or a thousands separator, and no "
+            "other cell settles it. Save the table with commas between cells and decimal points"
         )
     return "."
 

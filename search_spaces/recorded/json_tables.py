@@ -69,8 +69,8 @@ def _t4(document: Mapping[str, Any], name: str) -> Recording:
     for number, result in enumerate(results, 1):
         where = f"{name}: result {number}"
         values = _values(result.get("configuration"), names, where)
-        if len(result["configuration"]) != len(names):
-            raise InputError(f"{where} has knobs that the first result lacks")
+        if not names or len(result["configuration"]) != len(names):
+            raise InputError(f'{where} needs a "configuration", with the same knobs in every result')
         verdict = verdict_of(str(result.get("invalidity")))
         if verdict is None:
             raise InputError(f'{where}: "invalidity" must be one of {", ".join(Verdict)}')

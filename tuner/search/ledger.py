@@ -43,6 +43,9 @@ class Ledger:
         if outcome.identity is not None:
             self._identities.add(outcome.identity)
 
+    def forget(self, config: Config) -> None:
+        self.measurements -= _costs(self._outcomes.pop(config_key(config), None))
+
     def standings(self) -> list[Outcome]:
         """The timed candidates, best first. Equal times go by VTCM use and then by age."""
         timed = [outcome for outcome in self._outcomes.values() if outcome.time_us is not None]

@@ -17,13 +17,14 @@ from tuner.outcome import Outcome, Status
 from tuner.search import finals
 from tuner.search.budget import TimeBudget
 from tuner.search.evaluator import Candidate, Evaluator
+from tuner.search.guided import ModelProposer
 from tuner.search.ledger import WELL_TIMED, Ledger, as_cached
 from tuner.search.proposer import GridProposer, Proposer
 from tuner.search.records import Progress, SearchResult, Settings, Stage, Stop, Strategy
 from tuner.search.study import TaskStudy
 from tuner.search.tpe import TpeProposer
 
-MOST_COMPILED_PER_TIMED = 8
+MOST_COMPILED_PER_TIMED = 16
 MOST_DUPLICATES_IN_A_ROW = 200  # of kernels already tried, before the space counts as exhausted
 FIRST_CHECK = 1 / 3  # the share of the measurements after which the leader is verified, in case it is wrong
 FEWEST_RANKED = 5
@@ -59,13 +60,16 @@ def search(
             run.settle()
         except KeyboardInterrupt:
             stopped = Stop.INTERRUPTED
+            run.abandon()
         study.close(run.ledger.outcomes)
         return run.result(stopped)
 
 
 def _proposer(space: Space, settings: Settings, history: Sequence[History]) -> Proposer:
+    if settings.strategy == Strategy.MODEL:
+        return ModelProposer(space, settings.seed, history)
     plain = {Strategy.TPE: TpeProposer, Strategy.RANDOM: Proposer, Strategy.GRID: GridProposer}
-    return plain.get(settings.strategy, Proposer)(space, settings.seed)
+    return plain[settings.strategy](space, settings.seed)
 
 
 class _Run:
@@ -84,14 +88,14 @@ class _Run:
         self.ledger = Ledger()
         self.waiting: dict[ConfigKey, Candidate] = {}  # compiled, and not timed so far
         self.stale: set[ConfigKey] = set()  # those of them that an earlier run compiled
-        self.unrecorded: set[ConfigKey] = set()  # and those that the store has not heard of
+        self.unrecorded: set[ConfigKey] = set()  # and those whose fate is open in this round
         self.inherited = 0  # measurements that earlier runs spent
         self.duplicates = 0
         self.checked = False
 
     def resume(self, earlier: Sequence[Outcome]) -> None:
         first = {config_key(config) for config in self.space.first}
-        for outcome in map(as_cached, earlier):
+        for outcome in map(_usable, map(as_cached, earlier)):
             config, key = outcome.config, config_key(outcome.config)
             admits = self.space.admits or (lambda _: True)
             if key in first or (self.proposer.lattice.holds(config) and admits(config)):
@@ -130,6 +134,11 @@ class _Run:
                 self._verify_until_right(self.ledger.fastest)
             self._run_finals()
         self._verify_until_right(lambda: next(iter(self.ledger.standings()), None))
+
+    def abandon(self) -> None:
+        """The interrupted round's candidates were not skipped. Any that were timed are in the store."""
+        for key in self.unrecorded:
+            self.ledger.forget(dict(key))
 
     def result(self, stopped: Stop) -> SearchResult:
         standings = self.ledger.standings()
@@ -211,7 +220,7 @@ class _Run:
         for key, candidate in self.waiting.items():
             if key in self.unrecorded and key not in chosen_keys:
                 self.evaluator.record(_skipped(candidate))
-        self.unrecorded.clear()
+        self.unrecorded = chosen_keys
         chosen = self._rebuilt(chosen)
         if chosen:
             with self.budget.timing(len(chosen)):
@@ -237,6 +246,7 @@ class _Run:
     def _enter(self, outcome: Outcome) -> None:
         if outcome.status != Status.SKIPPED:
             self.waiting.pop(config_key(outcome.config), None)
+            self.unrecorded.discard(config_key(outcome.config))
         self.ledger.add(outcome)
         self.proposer.observe(outcome)
 
@@ -266,6 +276,7 @@ class _Run:
                 self._enter(verdict)
             else:
                 self.ledger.amend(replace(outcome, verified=True))
+                self.proposer.observe(replace(outcome, verified=True))
 
     def _unsettled(self) -> bool:
         standings = self.ledger.standings()

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from fractions import Fraction
 from typing import Literal, TypeAlias
 
 from search_spaces.knobs import Config
@@ -13,8 +14,9 @@ from tuner.outcome import Outcome, Status
 
 Stage: TypeAlias = Literal["searching", "retiming", "verifying"]
 
-TIMED_PERCENT = 30  # of the trials, when the model chooses and the user has set no number
-FEWEST_TIMED = 20
+# When the model chooses and the user has set no number: all of the first 20 trials, and 60 of 200.
+ALWAYS_TIMED = 20
+TIMED_SHARE = Fraction(2, 9)  # of the rest
 
 
 class Strategy(StrEnum):
@@ -59,7 +61,7 @@ class Settings:
         if self.measurements is not None:
             return min(self.trials, self.measurements)
         if self.strategy == Strategy.MODEL:
-            return min(self.trials, max(FEWEST_TIMED, self.trials * TIMED_PERCENT // 100))
+            return min(self.trials, ALWAYS_TIMED + math.ceil((self.trials - ALWAYS_TIMED) * TIMED_SHARE))
         return self.trials
 
 

@@ -1,0 +1,123 @@
+"""Predicts a compiled candidate's time from static counts of its code."""
+
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
+
+import numpy as np
+from sklearn.linear_model import LinearRegression
+
+from cost_models.encoding import Encoding, Inputs, Vector
+from cost_models.gaussian_process import Kernel, Posterior, expected_improvement
+from cost_models.history import History, Result
+
+Features: TypeAlias = Mapping[str, float]
+
+PULL = 0.1  # of the prices towards their prior, as against one measurement's relative error
+SHARE_WEIGHT = 1.0
+KNOB_WEIGHT = 0.5
+NOISE = 0.01
+PRIOR_ERROR = 0.3  # in the logarithm of a time, counted as one measurement's worth
+MOST_RESULTS = 256  # the fastest
+
+
+def fit_prices(counts: Vector, times_us: Vector, prior_shares: Vector) -> Vector:
+    """A price of zero or more for each count, such that their sum is the time to a small relative error.
+
+    While there are fewer times than counts, each count takes about its prior share of the time.
+    """
+    relative = counts / times_us[:, None]
+    scale = np.sqrt(np.mean(relative**2, axis=0))
+    scale[scale == 0] = np.inf  # never seen, so free until a measurement says otherwise
+    # Only the fast configs need ranking well.
+    weight = np.sqrt(np.maximum(times_us.min() / times_us, 0.05))
+    design = np.vstack([relative / scale * weight[:, None], PULL * np.eye(counts.shape[1])])
+    fit = LinearRegression(fit_intercept=False, positive=True).fit(
+        design, np.append(weight, PULL * prior_shares)
+    )
+    return np.asarray(fit.coef_ / scale)
+
+
+class CodeForecast:
+    """Logarithms of times, for some compiled candidates."""
+
+    def __init__(
+        self, posterior: Posterior, rows: Inputs, pool: Inputs, logs: Vector, errors: Vector, best: float
+    ):
+        self._posterior, self._rows, self._pool, self._best = posterior, rows, pool, best
+        posterior.condition(rows)
+        whitened = posterior.whiten(errors)
+        self._amplitude = np.sqrt((whitened @ whitened + PRIOR_ERROR**2) / (len(errors) + 1))
+        self._logs = (logs + posterior.mean(whitened)).astype(np.float32)
+        self.times_us: list[float] = np.exp(self._logs).tolist()
+
+    def pick(self, chosen: Sequence[int], chances: Vector) -> int:
+        """The candidate with the most to offer beside those already chosen, given its chance of working."""
+        self._posterior.condition(np.vstack([self._rows, self._pool[list(chosen)]]))
+        deviation = self._posterior.deviation() * np.float32(self._amplitude)
+        gain = chances * expected_improvement(
+            self._logs, deviation, float(self._logs[list(chosen)].min(initial=self._best))
+        )
+        # Broken code is often the fastest, so its promise would outweigh any small chance of working.
+        gain[chances < 0.5] = 0
+        gain[list(chosen)] = -1
+        return int(np.lexsort((self._logs, -chances, -gain))[0])
+
+
+class CodeModel:
+    """Time is about a sum of counts at fixed prices. A Gaussian process learns the rest, such as overlap.
+
+    Prices hardly change with the shape, so each history's total is offered as one more count. It starts
+    with the whole share, and keeps as much of it as the measurements bear out.
+    """
+
+    def __init__(self, encoding: Encoding, histories: Sequence[History]) -> None:
+        self._encoding = encoding
+        self._borrowed: list[Features] = []
+        for history in histories:
+            if results := _usable(history.results):
+                names = sorted(results[0].features)
+                counts = _table([result.features for result in results], names)
+                prices = fit_prices(counts, _times(results), _even_shares(counts))
+                self._borrowed.append(dict(zip(names, prices.tolist(), strict=True)))
+
+    def forecast(self, known: Sequence[Result], candidates: Sequence[Result]) -> CodeForecast | None:
+        """None while there is no time to learn from, here or in a history."""
+        known = _usable(known)
+        names = sorted({name for each in (*known, *candidates) for name in each.features})
+        counts = _table([each.features for each in (*known, *candidates)], names)
+        totals = counts @ _table(self._borrowed, names).T
+        totals = totals[:, (totals > 0).all(axis=0)]
+        if not names or not (known or totals.size):
+            return None
+        counts, times_us = np.hstack([counts, totals]), _times(known)
+        shares = np.append(np.zeros(len(names)), _even_shares(totals))
+        shares = shares if totals.size else _even_shares(counts[: len(known)])
+        prices = fit_prices(counts[: len(known)], times_us, shares) if known else shares
+        parts = counts * prices + 1e-12
+        logs = np.log(parts.sum(axis=1))
+        knobs = self._encoding.configs([each.config for each in (*known, *candidates)])
+        inputs = np.hstack([parts / parts.sum(axis=1, keepdims=True), knobs]).astype(np.float32)
+        kernel = Kernel(np.append([SHARE_WEIGHT] * len(prices), KNOB_WEIGHT * self._encoding.weights), NOISE)
+        rows, pool = inputs[: len(known)], inputs[len(known) :]
+        errors = np.log(times_us) - logs[: len(known)]
+        best = np.log(times_us.min()) if known else logs.min()
+        return CodeForecast(Posterior(kernel, pool), rows, pool, logs[len(known) :], errors, best)
+
+
+def _usable(results: Sequence[Result]) -> list[Result]:
+    timed = (result for result in results if result.time_us and result.features)
+    return sorted(timed, key=lambda result: result.time_us or 0)[:MOST_RESULTS]
+
+
+def _times(results: Sequence[Result]) -> Vector:
+    return np.array([result.time_us for result in results], dtype=np.float64)
+
+
+def _table(rows: Sequence[Features], names: Sequence[str]) -> Vector:
+    table = np.array([[row.get(name, 0.0) for name in names] for row in rows]).reshape(len(rows), len(names))
+    return np.asarray(np.nan_to_num(table, posinf=0).clip(min=0))
+
+
+def _even_shares(counts: Vector) -> Vector:
+    present = counts.any(axis=0)
+    return np.asarray(present / max(1, present.sum()))

@@ -1,0 +1,132 @@
+"""Judges configs by their knobs alone, which is all there is before they are compiled."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from cost_models.encoding import Encoding, Inputs, Vector
+from cost_models.gaussian_process import Kernel, Posterior, expected_improvement, fit_kernel
+from cost_models.scores import normal_scores
+from cost_models.transfer import Adviser
+from search_spaces.knobs import Config
+from search_spaces.lattice import Points
+
+NOISE = 0.01
+ADVICE_WEIGHT = 0.1  # of an adviser's score as one more column, which lets it hold in some regions only
+TRUST_SPREAD = 0.5
+FEWEST_TO_FIT = 5
+REFIT_GROWTH = 1.25
+MOST_ROWS = 256  # past this the process keeps the best and a sample of the rest, so a step's cost is bounded
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """Scores for a pool."""
+
+    mean: Inputs
+    deviation: Inputs
+    best: float
+
+    def improvement(self, hoped_for: float = np.inf) -> Vector:
+        return expected_improvement(self.mean, self.deviation, min(self.best, hoped_for))
+
+
+class KnobModel:
+    """A score is a weighted sum of what the advisers say, plus a Gaussian process for what they miss.
+
+    The weights start equal and follow the measurements, so a history that misleads loses its say.
+    """
+
+    def __init__(self, encoding: Encoding, advisers: Sequence[Adviser]) -> None:
+        self._encoding, self._advisers = encoding, advisers
+        self._prior = Kernel(np.append(encoding.weights, [ADVICE_WEIGHT] * len(advisers)), NOISE)
+        self._kernel = self._prior
+        self._trust = np.ones(len(advisers)) / max(1, len(advisers))
+        self._refit_at = FEWEST_TO_FIT
+        self._dropped: set[int] = set()
+        self._rows: Inputs = np.empty((0, len(self._prior.weights)), dtype=np.float32)
+        self._scores: Vector = np.empty(0)
+        self._scale: tuple[Vector, Vector] = np.empty(0), np.empty(0)
+        self._view: tuple[Inputs, Posterior] | None = None
+
+    @property
+    def trust(self) -> Mapping[str, float]:
+        return {
+            each.name: float(min(1, trust)) for each, trust in zip(self._advisers, self._trust, strict=True)
+        }
+
+    def of_points(self, points: Points) -> Inputs:
+        """The rows that the other methods take."""
+        return self._with_advice(self._encoding.points(points))
+
+    def of_configs(self, configs: Sequence[Config]) -> Inputs:
+        return self._with_advice(self._encoding.configs(configs))
+
+    def learn(self, rows: Inputs, times_us: Sequence[float | None]) -> None:
+        """Takes all that is known. It is cheapest when the rows begin as they did the last time."""
+        scores = normal_scores(times_us)
+        timed = sorted((time_us, score) for time_us, score in zip(times_us, scores, strict=True) if time_us)
+        self._scale = np.array([score for _, score in timed]), np.log([time_us for time_us, _ in timed])
+        refit = len(rows) >= self._refit_at
+        if refit:
+            self._refit_at = min(int(len(rows) * REFIT_GROWTH) + 1, len(rows) + MOST_ROWS // 4)
+            self._dropped = _least_useful(scores)
+        kept = [at for at in range(len(rows)) if at not in self._dropped]
+        self._rows, self._scores = rows[kept], scores[kept]
+        if refit:
+            residuals = self._scores - self._expected(self._rows)
+            self._kernel = fit_kernel(self._rows, residuals - residuals.mean(), self._prior, self._kernel)
+            self._view = None
+
+    def forecast(self, pool: Inputs, pending: Inputs) -> Forecast:
+        """`pending` rows are being measured. Asking about the same pool again is cheap."""
+        if self._view is None or self._view[0] is not pool:
+            self._view = pool, Posterior(self._kernel, pool)
+        posterior = self._view[1]
+        posterior.condition(np.vstack([self._rows, pending]))
+        if len(self._scores) < 2:
+            mean = self._expected(pool)
+            return Forecast(mean, posterior.deviation(), float(mean.min()))
+        self._weigh_advisers(posterior)
+        residuals = self._scores - self._expected(self._rows)
+        # Far from any measurement, expect the worst: most of a tuning space is bad.
+        level = residuals.max()
+        whitened = posterior.whiten(residuals - level)
+        mean = self._expected(pool) + np.float32(level) + posterior.mean(whitened)
+        amplitude = np.float32(max(np.sqrt(np.mean(whitened**2)), 1e-3))
+        return Forecast(mean, amplitude * posterior.deviation(), float(self._scores.min()))
+
+    def time_us(self, score: float) -> float | None:
+        """The time that a score stands for. Past the known times, the nearest of them is carried on."""
+        scores, logs = self._scale
+        if len(scores) < 2:
+            return None
+        beyond = score - np.clip(score, scores[0], scores[-1])
+        return float(np.exp(np.interp(score, scores, logs) + 0.01 * beyond))
+
+    def _with_advice(self, inputs: Inputs) -> Inputs:
+        return np.column_stack([inputs, *(adviser.scores(inputs) for adviser in self._advisers)])
+
+    def _expected(self, rows: Inputs) -> Inputs:
+        advice = rows[:, len(self._encoding.weights) :] @ self._trust.astype(np.float32)
+        return self._encoding.handicaps(rows) + advice
+
+    def _weigh_advisers(self, posterior: Posterior) -> None:
+        """Generalised least squares for a constant and the weights, with a prior on the weights."""
+        count = len(self._advisers)
+        if not count:
+            return
+        targets = self._scores - self._encoding.handicaps(self._rows)
+        columns = posterior.whiten(np.column_stack([targets, np.ones(len(targets)), self._rows[:, -count:]]))
+        design = np.vstack([columns[:, 1:], np.eye(count + 1)[1:] / TRUST_SPREAD])
+        wanted = np.append(columns[:, 0], np.full(count, 1 / count / TRUST_SPREAD))
+        self._trust = np.linalg.lstsq(design, wanted)[0][1:].clip(min=0)
+
+
+def _least_useful(scores: Vector) -> set[int]:
+    if len(scores) <= MOST_ROWS:
+        return set()
+    slower = np.argsort(scores, kind="stable")[MOST_ROWS // 2 :]
+    sample = np.linspace(0, len(slower) - 1, MOST_ROWS // 2).astype(int)
+    return set(np.delete(slower, sample).tolist())
