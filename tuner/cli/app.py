@@ -24,6 +24,7 @@ COMMANDS = {
     "compile": "kernel:compile_",
     "measure": "measure:measure",
     "run": "kernel:run",
+    "replay": "replay:replay",
     "explain": "explain:explain",
     "calibrate": "calibrate:calibrate",
     "doctor": "doctor:doctor",
