@@ -53,8 +53,8 @@ def tune(
 ) -> Tuning:
     """Finds the fastest config of a sketch. Each argument means what the flag of that name means.
 
-    The result's `best` is None if no config is valid. Bad input raises `InputError`, and losing every board or
-    worker raises `RunError`. Whatever ends the call, finished trials are in the store.
+    The result's `best` is None if no config is valid. Bad input raises `InputError`, and losing every board
+    or worker raises `RunError`. Whatever ends the call, finished trials are in the store.
     """
     conditions = _conditions(target, reference, tolerance, timeout_s)
     if batch is None:  # enough to keep every board busy
@@ -91,7 +91,7 @@ def measure(
     """Times and checks one config. Knobs that are not `fixed` keep their defaults."""
     conditions = _conditions(target, reference, tolerance, timeout_s)
     task = load_task(sketch, shape, arch, vtcm, notify)
-    config = complete_config(task, fixed or {})
+    config = complete_config(task, fixed or {}, conditions.target.name)
     pool = Workers(0 if ray_address is None else 1, ray_address, notify)
     with pool, Store(Path(results), write=True) as store:
         bench = Bench(task, conditions, store, pool)

@@ -1,4 +1,4 @@
-"""One command's work on one task: its target made ready, what the store knows of it, and its record as a run."""
+"""One command's work on one task: its target made ready, what the store knows, and the run's record."""
 
 import contextlib
 import math
@@ -57,6 +57,7 @@ class Bench:
         self.key = task_key(task, name, self.rig.identity)
         self.limits = task_limits(task, timeout_s, conditions.checking)
         self.run = Run(self.key.digest, "", self.limits)
+        self._has_record = False
         _, elsewhere = self.stored()
         self.evaluator = SketchEvaluator(
             task,
@@ -86,15 +87,18 @@ class Bench:
 
     @contextlib.contextmanager
     def running(self, command: str) -> Iterator[None]:
-        """Saves `self.run` now, and again at the end with whatever has been put in it."""
-        self.store.save_task(StoredTask(self.key, self.task.sketch.source, self.rig.target.timing))
+        """Saves `self.run` at the end, with whatever has been put in it.
+
+        A run that fails before its first outcome, as on a misspelt knob, leaves no record.
+        """
         self.run = Run(self.key.digest, command, self.limits, host=socket.gethostname())
-        self.store.save_run(self.run)
+        self._has_record = False
         try:
             yield
         except BaseException:
-            with contextlib.suppress(StoreError):  # the first error is the one to report
-                self._end(RunState.STOPPED)
+            if self._has_record:
+                with contextlib.suppress(StoreError):  # the first error is the one to report
+                    self._end(RunState.STOPPED)
             raise
         self._end(RunState.FINISHED if self.run.state is RunState.STARTED else self.run.state)
 
@@ -117,9 +121,16 @@ class Bench:
         return outcome if outcome.verified or outcome.time_us is None else self.evaluator.verify(outcome)
 
     def _save(self, outcome: Outcome, station: str | None) -> None:
+        if not self._has_record:
+            self._save_run()
         self.store.add(Row(self.key.digest, self.run.id, outcome, self.limits, station))
 
     def _end(self, state: RunState) -> None:
         measurements = self.evaluator.measurements
         self.run = replace(self.run, state=state, measurements=measurements, finished_at=time.time())
+        self._save_run()
+
+    def _save_run(self) -> None:
+        self.store.save_task(StoredTask(self.key, self.task.sketch.source, self.rig.target.timing))
         self.store.save_run(self.run)
+        self._has_record = True

@@ -42,16 +42,16 @@ def emit_kernel(kernel: Kernel, arch: Architecture, form: str) -> bytes:
     if form == "mlir":
         from tuner.compiler.mlir import print_mlir
 
-        return print_mlir(kernel).encode()
+        return print_mlir(kernel, arch).encode()
     if form == "llvm":
         from tuner.compiler.llvm import print_llvm
 
         return print_llvm(kernel).encode()
-    return _in_child(partial(_compile, kernel, arch, form), "Compiling")
+    return in_child(partial(_compile, kernel, arch, form), "Compiling")
 
 
 def run_kernel(kernel: Kernel, inputs: Arrays) -> Arrays:
-    return _in_child(partial(_run, kernel, inputs), "Running the kernel")
+    return in_child(partial(_run, kernel, inputs), "Running the kernel")
 
 
 def _compile(kernel: Kernel, arch: Architecture, form: str, station: Station | None, folder: Path) -> bytes:
@@ -66,7 +66,7 @@ def _run(kernel: Kernel, inputs: Arrays, station: Station | None, folder: Path) 
     return run_on_host(kernel, inputs)
 
 
-def _in_child(call: Callable[[Station | None, Path], T], activity: str) -> T:
+def in_child(call: Callable[[Station | None, Path], T], activity: str) -> T:
     with Workers(0) as workers:
         result, _ = workers.run_one(Job(call, activity, _TIMEOUT_S))
     if isinstance(result, CandidateFailure):

@@ -37,11 +37,11 @@ def explain(
 ) -> None:
     """Show where one config's simulated time goes."""
     from tuner.loading import load_task
-    from tuner.single import _in_child, fitting_kernel
+    from tuner.single import in_child, fitting_kernel
 
     task = load_task(file, opt.parse_shape(shape), arch, vtcm, note)
     config, kernel, plan = fitting_kernel(task, opt.parse_set(set_))
-    explanation = _in_child(partial(_explain, kernel, task.arch, timeline is not None), "Simulating")
+    explanation = in_child(partial(_explain, kernel, task.arch, timeline is not None), "Simulating")
     if timeline is not None and explanation.timeline is not None:
         sources = [path for path in (file, arch) if Path(path).exists()]
         write_output(timeline, json.dumps(explanation.timeline).encode(), sources)

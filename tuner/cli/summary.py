@@ -9,12 +9,12 @@ from tuner.results import Tuning
 from tuner.units import format_bytes, format_time
 
 
-def print_summary(tuning: Tuning, results: Path, has_fixed_knobs: bool) -> None:
+def print_summary(tuning: Tuning, results: Path, is_narrowed: bool) -> None:
     best = tuning.best
     assert best is not None and best.time_us is not None
     say(f"{tuning.sketch} at {format_config(tuning.shape) or 'its fixed shape'}, {_where(tuning)}")
     say()
-    own = "the sketch's own config" + (" with --set" if has_fixed_knobs else "")
+    own = "the sketch's own config" + (", as your flags leave it" if is_narrowed else "")
     rows = [
         ("best", format_config(best.config)),
         ("time", f"{format_time(best.time_us)} {tuning.timing.value}{_interval(tuning)}"),

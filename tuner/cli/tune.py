@@ -82,7 +82,7 @@ def tune(
     if as_json:
         print_json(tuning.to_json())
     elif tuning.best is not None:
-        print_summary(tuning, results, has_fixed_knobs=bool(set_))
+        print_summary(tuning, results, is_narrowed=bool(set_ or range_))
     if status is Exit.INTERRUPTED:
         note("Interrupted. Every finished trial is stored, and the same command carries on from there.")
     elif status is Exit.FAILED:

@@ -50,9 +50,7 @@ class Cluster:
         for node, facts in self._nodes.items():
             if resource in facts["Resources"]:
                 if self._free.get(node, {}).get(resource, 0) < 1:
-                    raise InputError(
-                        f"Another job on the Ray cluster is using {resource}. Wait for it to end."
-                    )
+                    raise InputError(f"Another job on the cluster is using {resource}. Wait for it to end.")
                 return str(node)
         raise InputError(
             f"No node of the Ray cluster has the resource {resource}. On the machine that the board is"

@@ -9,7 +9,8 @@ from tuner.workers.messages import Slot
 
 CHECK_EVERY = 10  # timings on one station
 TOLERANCE = 0.10
-PAUSES_S = (0.0, 5.0, 15.0)  # the first only rules out an outlier; the others let a hot board cool
+# Before each timing of the control. The second only rules out an outlier; the rest let a hot board cool.
+PAUSES_S = (0.0, 0.0, 5.0, 15.0)
 
 
 @dataclass
@@ -36,13 +37,13 @@ class DriftWatch:
 
     def _check(self, slot: Slot, control: _Control) -> str | None:
         control.timings_since = 0
-        for pause_s in (0.0, *PAUSES_S):
+        for pause_s in PAUSES_S:
             time.sleep(pause_s)
             now_us = self._retime(control.config, slot)
             if now_us is None or abs(now_us / control.time_us - 1) <= TOLERANCE:
                 return None
         before_us, control.time_us = control.time_us, now_us or control.time_us
         return (
-            f"{slot} has drifted by {control.time_us / before_us - 1:+.0%}: a config that took {before_us:.4g} us"
-            f" now takes {now_us:.4g} us. Check its temperature and clocks; times from before and after differ."
+            f"{slot} has drifted by {control.time_us / before_us - 1:+.0%}: a config that took"
+            f" {before_us:.4g} us now takes {now_us:.4g} us. Check its temperature and clocks."
         )

@@ -16,6 +16,7 @@ from tuner.compiler.schedule import schedule
 from tuner.compiler.vtcm import plan_vtcm
 from tuner.outcome import CandidateFailure, Outcome, Status
 from tuner.search.evaluator import Candidate
+from tuner.simulator.errors import CannotSimulate
 from tuner.simulator.features import features
 from tuner.simulator.simulate import simulate
 from tuner.targets.recovery import Recoverable
@@ -48,8 +49,11 @@ def compile_candidate(
             f" {task.vtcm_budget_bytes:,}; planned buffers: {', '.join(map(str, plan.entries))}"
         )
         return replace(known, reason=reason, vtcm_bytes=build.vtcm_bytes)
-    candidate = Candidate(config, kernel.digest, build.vtcm_bytes, features(kernel, task.arch))
-    return Compiled(candidate, pickle.dumps(build))
+    try:
+        counts = features(kernel, task.arch)
+    except CannotSimulate:  # another target can still time it
+        counts = {}
+    return Compiled(Candidate(config, kernel.digest, build.vtcm_bytes, counts), pickle.dumps(build))
 
 
 def time_build(

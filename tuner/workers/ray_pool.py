@@ -1,8 +1,8 @@
 """The pool of Ray actors, as the driver sees it.
 
 Ray itself runs in a process of its own, the host. Starting Ray takes over a process's signal handlers and
-needs its environment changed; this way the caller's are left alone, a caller may use Ray for its own ends, and
-one guard ends everything that Ray started.
+needs its environment changed. This way the caller's are left alone, a caller may use Ray for its own ends,
+and one guard ends everything that Ray started.
 """
 
 import os
