@@ -49,12 +49,23 @@ class Database:
             with self._connection:
                 yield self._connection
 
+    def check_intact(self) -> None:
+        with self._explained():
+            (verdict,) = self._connection.execute("PRAGMA quick_check(1)").fetchone()
+        if verdict != "ok":
+            raise self._damaged(verdict.splitlines()[-1])
+
+    def compact(self) -> None:
+        """Gives the space of deleted rows back to the disk."""
+        with self._explained():
+            self._connection.execute("VACUUM")
+
     def _connect(self, write: bool) -> sqlite3.Connection:
         if write:
             self.path.parent.mkdir(parents=True, exist_ok=True)
         elif not self.path.exists():
             raise StoreError(
-                f"{self.path.parent} holds no results. Tune a sketch first, or name the folder with --results."
+                f"{self.path.parent} holds no results. Tune a sketch first, or name a folder with --results."
             )
         if self.path.is_file() and self.path.stat().st_size == 1:  # SQLite would take it for a new file
             raise self._damaged("it has been cut short")
@@ -87,9 +98,7 @@ class Database:
                 " It has not been changed. Upgrade sketch-tune, or choose another folder with --results."
             )
         if write:  # writing into a damaged file could destroy what can still be saved
-            (verdict,) = self._connection.execute("PRAGMA quick_check(1)").fetchone()
-            if verdict != "ok":
-                raise self._damaged(verdict.splitlines()[-1])
+            self.check_intact()
 
     def _create(self) -> None:
         self._use_write_ahead_log()

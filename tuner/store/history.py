@@ -1,4 +1,4 @@
-"""What the store knows of a sketch at other shapes, architectures and targets, for the model to learn from."""
+"""What the store knows of a sketch at other shapes, architectures and targets, for the model."""
 
 import math
 from collections.abc import Iterable

@@ -15,10 +15,10 @@ FILE_NAME = "store.sqlite"
 class Store:
     """Any number of processes may use one store at once. Each write is on disk when it returns."""
 
-    def __init__(self, folder: Path, *, write: bool = False) -> None:
-        """For writing, the folder and the file are made if need be. Raises `StoreError`, as do all methods."""
+    def __init__(self, folder: Path, *, write: bool = False, name: str = FILE_NAME) -> None:
+        """For writing, the folder and file are made if need be. Raises `StoreError`, as do all methods."""
         self.folder = folder
-        self.database = Database(folder / FILE_NAME, write=write)
+        self.database = Database(folder / name, write=write)
 
     def __enter__(self) -> Self:
         return self
@@ -29,19 +29,19 @@ class Store:
     def save_task(self, task: StoredTask) -> None:
         """A task that is already there only takes the new source, whose comments may have changed."""
         with self.database.transaction() as connection:
-            _insert(connection, "tasks", schema.encode_task(task), update=["source"])
+            insert(connection, "tasks", schema.encode_task(task), update=["source"])
 
     def save_run(self, run: Run) -> None:
         """Adds the run, or replaces the one with its id."""
         columns = schema.encode_run(run)
         with self.database.transaction() as connection:
-            _insert(connection, "runs", columns, update=columns)
+            insert(connection, "runs", columns, update=columns)
 
     def add(self, *rows: Row) -> None:
         """A row that is already there is left alone."""
         with self.database.transaction() as connection:
             for row in rows:
-                _insert(connection, "outcomes", schema.encode_row(row))
+                insert(connection, "outcomes", schema.encode_row(row))
 
     def tasks(self, sketch: str | None = None) -> list[StoredTask]:
         """Every task, or those of the sketch with this name; oldest first."""
@@ -60,12 +60,13 @@ class Store:
         return self.database.select(query, [task], schema.decode_row)
 
 
-def _insert(
+def insert(
     connection: sqlite3.Connection, table: str, columns: schema.Columns, update: Iterable[str] = ()
-) -> None:
+) -> int:
+    """How many rows it changed: none if the id is there already and there is nothing to `update`."""
     changes = ", ".join(f"{name} = excluded.{name}" for name in update)
-    connection.execute(
+    return connection.execute(
         f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join(f':{name}' for name in columns)})"
         f" ON CONFLICT (id) DO {f'UPDATE SET {changes}' if changes else 'NOTHING'}",
         columns,
-    )
+    ).rowcount
