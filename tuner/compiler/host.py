@@ -34,10 +34,19 @@ class KernelFault(Exception):
 
 def run_on_host(kernel: Kernel, inputs: Arrays) -> dict[str, NDArray[Any]]:
     """The kernel's outputs. Everything it has not been given starts poisoned, and `inputs` is not changed."""
-    host = HostKernel(kernel)
+    host = HostKernel(kernel, compile_for_host(kernel))
     host.load(inputs)
     host.run_checked()
     return host.outputs()
+
+
+def compile_for_host(kernel: Kernel) -> bytes:
+    """An object file that holds the kernel and its runtime."""
+    machine = _machine()
+    text = make_portable(print_llvm(kernel, llvm.get_process_triple()))
+    runtime = (files("tuner.compiler") / "host_runtime.ll").read_text(encoding="utf-8")
+    module = optimized_module(re.sub(r"(?m)^declare void @sketch_.*$", "", text) + runtime, machine)
+    return bytes(machine.emit_object(module))
 
 
 def host_processor() -> str:
@@ -45,9 +54,11 @@ def host_processor() -> str:
 
 
 class HostKernel:
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: Kernel, host_object: bytes) -> None:
         self._kernel = kernel
-        self._engine = _compile(kernel)
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(host_object))
+        self._engine.finalize_object()
         self._regions = [_Region(argument.size_bytes) for argument in kernel.arguments]
         self._working = [_Region(working_bytes(kernel, place)) for place in (Place.VTCM, Place.DDR)]
         self._tensors = (_POINTER * len(self._regions))(*(region.address for region in self._regions))
@@ -121,15 +132,10 @@ class _Region:
         return all((guard == _FLOAT_POISON).all() for guard in guards)
 
 
-def _compile(kernel: Kernel) -> Any:
-    triple = llvm.get_process_triple()
+def _machine() -> Any:
     features = llvm.get_host_cpu_features().flatten()
-    machine = llvm_target(triple).create_target_machine(llvm.get_host_cpu_name(), features, opt=3, jit=True)
-    text = re.sub(r"(?m)^declare void @sketch_.*$", "", make_portable(print_llvm(kernel, triple)))
-    runtime = (files("tuner.compiler") / "host_runtime.ll").read_text(encoding="utf-8")
-    engine = llvm.create_mcjit_compiler(optimized_module(text + runtime, machine), machine)
-    engine.finalize_object()
-    return engine
+    target = llvm_target(llvm.get_process_triple())
+    return target.create_target_machine(llvm.get_host_cpu_name(), features, opt=3, jit=True)
 
 
 @ctypes.CFUNCTYPE(None, _POINTER, _POINTER, _POINTER, _INT, _INT, _INT)

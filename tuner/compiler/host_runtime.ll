@@ -1,4 +1,4 @@
-; The kernel's runtime calls (see llvm.py) on the host. `host.py` fills in the two globals that it needs.
+; The kernel's runtime calls (see llvm.py) on the host. `host.py` sets the globals named `sketch_`.
 
 %Transfer = type { ptr, ptr, i32, i32, i32, i32 }   ; dst, src, width, rows (0 when idle), two pitches
 

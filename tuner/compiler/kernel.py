@@ -9,11 +9,12 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 from typing import TypeAlias
 
+from search_spaces.knobs import Config
 from sketches.dtypes import DType
 from sketches.index import Index, Var
 from sketches.program import Tensor
@@ -146,6 +147,7 @@ class Kernel:
     buffers: tuple[Buffer, ...]
     tags: int
     body: Block
+    config: Config = field(default_factory=dict, compare=False)  # that it was scheduled from
 
     @cached_property
     def routines(self) -> tuple[Routine, ...]:

@@ -157,6 +157,16 @@ class Lowering:
         return of_iteration(0, less(0, trips), loads), tuple(body), after
 
 
+class MemoryLowering(Lowering):
+    """Declares the same buffers and HexKL calls, and leaves out the rest."""
+
+    def _vector_work(self, statement: Map | Reduce | Gemm) -> kernel.Block:
+        return ()
+
+    def _transfer(self, statement: program.Statement, copies: int = 1, slot: Index = 0) -> Descriptors:
+        return Descriptors((), (), 0)
+
+
 def _is_load(statement: program.Statement) -> bool:
     transfer = transfer_in(statement)
     return transfer is not None and transfer.is_load

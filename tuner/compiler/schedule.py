@@ -1,6 +1,7 @@
 """From a sketch and a config to a `Kernel`. Each pass has a module of its own; this is their order."""
 
 import re
+from dataclasses import replace
 
 from search_spaces.knobs import Config
 from sketches.elaborate import elaborate
@@ -9,25 +10,35 @@ from tuner.compiler.fusion import fuse
 from tuner.compiler.kernel import Kernel
 from tuner.compiler.legalize import legalize
 from tuner.compiler.loops import merge_core_loops, swap_loops
-from tuner.compiler.lower import Lowering
+from tuner.compiler.lower import Lowering, MemoryLowering
 from tuner.compiler.memory import Memory
 from tuner.compiler.options import Options
 from tuner.compiler.prefetch import plan_overlaps
 from tuner.compiler.residency import keep_tiles
 from tuner.compiler.simplify import fold_control, sink_declarations
 from tuner.compiler.threads import deal_iterations
+from tuner.compiler.vtcm import VtcmPlan, plan_vtcm
 from tuner.task import Task
 
 
 def schedule(task: Task, config: Config) -> Kernel:
     """Knobs that the config leaves out keep their defaults."""
+    return replace(schedule_program(*_prepare(task, config)), config=dict(config))
+
+
+def plan_memory(task: Task, config: Config) -> VtcmPlan:
+    """The VTCM plan of the config's kernel, without the cost of building its vector loops."""
+    return plan_vtcm(schedule_program(*_prepare(task, config), lowering=MemoryLowering))
+
+
+def _prepare(task: Task, config: Config) -> tuple[Program, Options]:
     names = {constant.name for constant in task.sketch.constants}
     constants = {name: value for name, value in config.items() if name in names}
     options = Options.from_config({name: value for name, value in config.items() if name not in names})
-    return schedule_program(elaborate(task.sketch, task.shape, constants), options)
+    return elaborate(task.sketch, task.shape, constants), options
 
 
-def schedule_program(program: Program, options: Options) -> Kernel:
+def schedule_program(program: Program, options: Options, lowering: type[Lowering] = Lowering) -> Kernel:
     body = sink_declarations(fold_control(program.body))
     body = sink_declarations(fuse(body))
     body = fold_control(merge_core_loops(body))
@@ -40,14 +51,14 @@ def schedule_program(program: Program, options: Options) -> Kernel:
     overlaps = plan_overlaps(body, kept) if options.double_buffer else {}
 
     memory = Memory(program.tensors, body, options.vtcm_tiles)
-    lowering = Lowering(memory, options, overlaps, hmx_products)
-    statements = lowering.block(body)
+    lowerer = lowering(memory, options, overlaps, hmx_products)
+    statements = lowerer.block(body)
     return Kernel(
         name=_symbol(program.name),
         tensors=program.tensors,
         arguments=tuple(memory.arguments.values()),
         buffers=tuple(memory.buffers.values()),
-        tags=lowering.tags,
+        tags=lowerer.tags,
         body=statements,
     )
 

@@ -45,7 +45,7 @@ def make_target(settings: TargetSettings, checking: Checking) -> Target:
         case "cpu":
             from tuner.targets.cpu import CpuTarget
 
-            return CpuTarget(checking)
+            return CpuTarget()
         case "hexagon-sim":
             from tuner.targets.hexagon_mlir.simulator import HexagonSimTarget
 
