@@ -37,9 +37,9 @@ _CASES = (
     _Case("threads", "matmul", _PRODUCT, {**_TILES, "threads": 2}),
     _Case("HexKL", "matmul", _PRODUCT, {**_TILES, "hexkl": True}),
     _Case("integer multiplies", "matmul_i8", _PRODUCT),
-    _Case("vector math", "gelu", {"M": 37, "N": 300}),
-    _Case("reductions", "softmax", {"M": 37, "N": 300}),
-    _Case("a very short kernel", "relu", {"M": 2, "N": 128}),
+    _Case("vector math", "gelu", {"N": 5003}),
+    _Case("reductions", "softmax", {"B": 11, "N": 300}),
+    _Case("a very short kernel", "relu", {"N": 256}),
 )
 
 

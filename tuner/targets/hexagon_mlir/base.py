@@ -1,13 +1,17 @@
 """What `device` and `hexagon-sim` share: building a candidate, and judging a run of it."""
 
+import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from search_spaces.knobs import Config
+from sketches.program import Tensor
 from tuner.compiler.kernel import Kernel
 from tuner.compiler.mlir import hexagon_options, print_mlir
 from tuner.outcome import CandidateFailure, Status
@@ -49,11 +53,7 @@ class HexagonMlirTarget:
         """Upstream reports a pass whatever the kernel computed, so the outputs are checked here."""
         kernel = build.kernel
         inputs = check_inputs(task, 0, build.config)
-        arrays = starting_arrays(kernel, inputs)
-        arguments = [
-            Argument(array.tobytes(), tensor.is_output, tensor.is_input and tensor.is_output)
-            for tensor, array in zip(kernel.tensors, arrays, strict=True)
-        ]
+        arguments = [_argument(tensor, inputs) for tensor in kernel.tensors]
         binary = _binary(build)
         done = run(binary, arguments)
         _check_report(done, binary)
@@ -67,6 +67,15 @@ class HexagonMlirTarget:
         if not done.report.repeatable:
             raise CandidateFailure(Status.WRONG_RESULT, "its first and last calls gave different outputs")
         return Measurement(done.report.samples_us, verified=True)
+
+
+def _argument(tensor: Tensor, inputs: Mapping[str, NDArray[Any]]) -> Argument:
+    if tensor.is_input:
+        content = np.asarray(inputs[tensor.name], tensor.dtype.numpy_name).tobytes()
+    else:  # a NaN, or an unlikely integer, so that what the kernel leaves unwritten shows
+        poison = b"\xff" if tensor.dtype.is_float else b"\xa5"
+        content = poison * (math.prod(tensor.shape) * tensor.dtype.size_bytes)
+    return Argument(content, tensor.is_output, in_place=tensor.is_input and tensor.is_output)
 
 
 def _binary(build: Build) -> Binary:

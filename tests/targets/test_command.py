@@ -1,0 +1,100 @@
+"""The `command` target, with real programs."""
+
+import json
+import shlex
+import sys
+
+import pytest
+
+from tests.targets.stand_ins.boards import write_script
+from tuner.cli import main
+from tuner.outcome import CandidateFailure, Status
+from tuner.targets.command import CommandTarget
+from tuner.targets.target import Build, Station, StationLost
+
+BUILD = Build({}, None, 0, {"config.json": b"{}"})
+
+
+def time_with(tmp_path, body, devices=(), station=None):
+    program = write_script(tmp_path / "my harness", body)
+    (folder := tmp_path / "candidate").mkdir()
+    return CommandTarget(shlex.quote(str(program)), devices).time(None, BUILD, station, folder).samples_us
+
+
+@pytest.mark.parametrize(
+    ("body", "time_us"),
+    [
+        ("echo warming up 3; echo 12.5; echo noise 9 >&2", 12.5),
+        (r"printf '  1.5e3 \r\n\r\n'", 1500),
+        (r"printf '\377\376 not text\n\033[32m7\033[0m'", 7),
+        (r"printf '\357\273\2778'", 8),
+        ("yes chatter | head -c 3000000; echo; echo 4", 4),
+        ("sleep 2 & echo 5", 5),
+        ("cat; echo 6", 6),
+    ],
+)
+def test_the_last_line_is_the_time(tmp_path, body, time_us):
+    assert time_with(tmp_path, body) == (time_us,)
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        *((f"echo {line}", f"last line is '{line}'") for line in ("nan", "inf", "-3", "0", "12 ms", "1,5")),
+        ("echo 3 >&2", "printed no time"),
+        ("echo 3; echo 'fatal: no DSP' >&2; exit 2", "exited with status 2: fatal: no DSP"),
+        ("kill -11 $$", "signal 11"),
+    ],
+)
+def test_anything_else_is_a_crash_with_its_cause(tmp_path, body, cause):
+    with pytest.raises(CandidateFailure) as raised:
+        time_with(tmp_path, body)
+    assert raised.value.status is Status.CRASHED
+    assert cause in raised.value.reason
+
+
+def test_a_harness_can_say_that_its_board_and_not_the_candidate_failed(tmp_path):
+    with pytest.raises(StationLost, match="board 7 is gone"):
+        time_with(tmp_path, 'echo "board $ANDROID_SERIAL is gone"; exit 75', ("7", "8"), Station("7"))
+
+
+def test_a_program_that_has_vanished_is_not_the_candidates_failure(tmp_path):
+    with pytest.raises(StationLost, match="could not start"):
+        CommandTarget(str(tmp_path / "gone")).time(None, BUILD, None, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("command", "advice"),
+    [
+        (None, "pass --measure-command"),
+        ("  ", "pass --measure-command"),
+        ("sh 'open", "no closing quotation"),
+        ("no-such-harness", "was not found"),
+        ("./plain.py", "chmod +x"),
+        ("runnable", "write ./runnable"),
+    ],
+)
+def test_a_command_that_cannot_run_is_explained(tmp_path, command, advice):
+    (tmp_path / "plain.py").touch()
+    write_script(tmp_path / "runnable", "")
+    [requirement] = CommandTarget(command, directory=tmp_path).requirements()
+    assert not requirement.met
+    assert advice in requirement.detail
+
+
+def test_the_program_gets_its_own_words_and_the_three_files(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "harness.py").write_text(
+        "import shutil, sys\nshutil.copytree(sys.argv[2], 'kept')\nopen('word', 'w').write(sys.argv[1])\nprint(42)"
+    )
+    command = f"{shlex.quote(sys.executable)} harness.py '$HOME; *'"
+    flags = ["--shape", "M=64,N=64,K=64", "--set", "double_buffer=on,m0=32", "--json"]
+    assert main(["measure", "matmul", *flags, "--target", "command", "--measure-command", command]) == 0
+    trial, kept = json.loads(capsys.readouterr().out), tmp_path / "kept"
+    assert (trial["time_us"], trial["timing"]) == (42, "measured")
+    assert (tmp_path / "word").read_text() == "$HOME; *"
+    assert sorted(path.name for path in kept.iterdir()) == ["config.json", "kernel.mlir", "kernel.o"]
+    assert json.loads((kept / "config.json").read_text()) == trial["config"]
+    assert "memref.dma_wait" in (kept / "kernel.mlir").read_text()
+    code = (kept / "kernel.o").read_bytes()
+    assert (code[:4], code[18]) == (b"\x7fELF", 164)  # EM_HEXAGON

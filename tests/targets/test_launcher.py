@@ -1,0 +1,254 @@
+"""The whole path, with Hexagon-MLIR's own launcher and passes, in a Python that has none of this project.
+
+The stand-ins are adb, hexagon-clang++, hexagon-sim and the compiled extension. They really compile the
+wrapper that upstream generates, and run the kernel here. It needs `linalg-hexagon-opt` on PATH, and:
+
+    TEST_HEXAGON_MLIR_CHECKOUT   a checkout of qualcomm/hexagon-mlir at 7a39f69
+    TEST_TORCH_PYTHON            a Python that has torch and NumPy
+"""
+
+import json
+import os
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from sketches.errors import InputError
+from tests.mlir.tools import needs
+from tests.targets.stand_ins.boards import files_on
+from tests.targets.stand_ins.sdk import build_sdk
+from tuner.cli import main
+from tuner.compiler.kernel import DmaStart, DmaWait
+from tuner.compiler.schedule import schedule
+from tuner.compiler.vtcm import plan_vtcm
+from tuner.loading import load_task
+from tuner.outcome import CandidateFailure, Status
+from tuner.targets.hexagon_mlir.device import DeviceTarget
+from tuner.targets.hexagon_mlir.installation import Installation
+from tuner.targets.hexagon_mlir.launch import compile_mlir
+from tuner.targets.hexagon_mlir.simulator import HexagonSimTarget
+from tuner.targets.target import Station, StationLost
+
+CHECKOUT, TORCH_PYTHON = os.environ.get("TEST_HEXAGON_MLIR_CHECKOUT"), os.environ.get("TEST_TORCH_PYTHON")
+
+pytestmark = [
+    pytest.mark.skipif(not (CHECKOUT and TORCH_PYTHON), reason="needs TEST_HEXAGON_MLIR_CHECKOUT and torch"),
+    needs("linalg-hexagon-opt", "mlir-translate", "clang++"),
+]
+
+SHAPE = {"M": 70, "N": 130, "K": 100}
+CONFIG = {"m0": 32, "n0": 64, "k0": 64, "threads": 2, "double_buffer": True, "hexkl": True}
+BOARD = Station("A", 8 << 20)
+
+
+@pytest.fixture(scope="module")
+def variables(tmp_path_factory):
+    return build_sdk(tmp_path_factory.mktemp("sdk"), CHECKOUT, TORCH_PYTHON)
+
+
+@pytest.fixture(autouse=True)
+def board(variables, boards, monkeypatch):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    return boards.attach("A")
+
+
+@pytest.fixture(scope="module")
+def task():
+    return load_task("matmul", SHAPE)
+
+
+@pytest.fixture(scope="module")
+def build(variables, task, tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in variables.items():
+            patch.setenv(name, value)
+        return DeviceTarget().build(task, CONFIG, schedule(task, CONFIG), tmp_path_factory.mktemp("build"))
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "candidate").mkdir()
+    return tmp_path / "candidate"
+
+
+def failure(call, *arguments):
+    with pytest.raises(CandidateFailure) as raised:
+        call(*arguments)
+    return raised.value
+
+
+def test_the_launchers_python_really_lacks_this_project(variables):
+    found = subprocess.run(
+        [variables["HEXAGON_MLIR_PYTHON"], "-I", "-c", "import tuner"], capture_output=True
+    )
+    assert b"No module named 'tuner'" in found.stderr
+
+
+@pytest.mark.parametrize(("target", "station"), [(DeviceTarget(), BOARD), (HexagonSimTarget(), None)])
+def test_a_kernel_is_timed_and_checked_and_leaves_nothing(target, station, task, build, board, folder):
+    measurement = target.time(task, build, station, folder)
+    assert measurement.verified
+    assert len(measurement.samples_us) >= 2
+    assert build.vtcm_bytes == plan_vtcm(build.kernel).total_bytes
+    assert files_on(board) == []
+
+
+def test_a_later_revision_works_too(task, board, folder, tmp_path, monkeypatch):
+    (tmp_path / "later").mkdir()
+    for name, value in build_sdk(tmp_path / "later", CHECKOUT, TORCH_PYTHON, later=True).items():
+        monkeypatch.setenv(name, value)
+    target = DeviceTarget()
+    build = target.build(task, CONFIG, schedule(task, CONFIG), tmp_path)
+    assert target.time(task, build, BOARD, folder).verified
+    monkeypatch.delenv("HEXAGON_SDK_VERSION")
+    assert any("HEXAGON_SDK_VERSION" in each.detail for each in target.requirements() if not each.met)
+
+
+def test_a_wrong_kernel_is_caught_although_upstream_reports_a_pass(folder, tmp_path):
+    task = load_task("relu", {"N": 64})
+    kernel = schedule(task, {})
+    last_transfer = max(at for at, each in enumerate(kernel.body) if isinstance(each, DmaStart))
+    assert isinstance(kernel.body[-1], DmaWait)
+    build = DeviceTarget().build(task, {}, replace(kernel, body=kernel.body[:last_transfer]), tmp_path)
+    assert failure(DeviceTarget().time, task, build, BOARD, folder).status is Status.WRONG_RESULT
+
+
+def test_an_in_place_kernel_is_checked_as_if_it_ran_once(folder, tmp_path):
+    (tmp_path / "double.sketch").write_text(IN_PLACE)
+    task = load_task(tmp_path / "double.sketch", {"N": 300})
+    build = DeviceTarget().build(task, {}, schedule(task, {}), tmp_path)
+    assert DeviceTarget().time(task, build, BOARD, folder).verified
+
+
+IN_PLACE = """
+sketch double {
+  symbols: N;
+  tensors: X[N]: f32;
+  constexpr: n0 = 128;
+  for i in range(0, ceil(N, n0)):
+    tile = alloc([n0], llc_hint=["fast"])
+    load(X[i*n0:(i+1)*n0] -> tile)
+    add(tile, tile, tile)
+    store(tile -> X[i*n0:(i+1)*n0])
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("mlir", "options", "cause"),
+    [
+        ("func.func @f( {", {}, "error: expected"),
+        ("func.func @f() {\n return\n}", {"enableWarpDrive": True}, "has no enableWarpDrive"),
+        (
+            "func.func @f() {\n scf.forall (%i, %j) in (2, 2) { func.call @f() : () -> () }\n return\n}",
+            {},
+            "Failed",
+        ),
+    ],
+)
+def test_compile_errors_carry_their_cause(folder, mlir, options, cause):
+    error = failure(compile_mlir, Installation(), mlir, options, folder)
+    assert error.status is Status.COMPILE_ERROR
+    assert cause in error.reason
+
+
+def test_a_failed_assertion_in_the_passes_costs_only_the_candidate(folder):
+    options = {"enableSCFThreading": True}  # upstream asserts that VTCM tiling is then off
+    error = failure(compile_mlir, Installation(), "func.func @f() {\n return\n}", options, folder)
+    assert error.status is Status.COMPILE_ERROR
+    assert "scf-threading can be enabled only if" in error.reason
+
+
+def test_a_link_error_is_shown(task, build, folder):
+    error = failure(
+        DeviceTarget().time, task, replace(build, files={"kernel.o": b"!<arch>\n"}), BOARD, folder
+    )
+    assert error.status is Status.COMPILE_ERROR
+    assert "undefined symbol: sketch_tune_kernel" in error.reason
+
+
+@pytest.mark.parametrize("variable", ["HEXKL_ROOT", "HEXAGON_RUNTIME_LIBS_DIR"])
+def test_a_missing_archive_is_named_and_installing_it_changes_the_key(
+    variable, task, build, folder, monkeypatch
+):
+    target = HexagonSimTarget()
+    complete = target.identity(task)
+    monkeypatch.delenv(variable)
+    error = failure(target.time, task, build, None, folder)
+    assert error.status is Status.COMPILE_ERROR
+    assert variable in error.reason
+    assert target.identity(task) != complete
+
+
+@pytest.mark.parametrize("status", [0, 1], ids=["hidden by the runner", "passed on"])
+def test_a_dsp_crash_is_the_candidates_with_the_boards_log(task, build, board, folder, status):
+    (board / "once").write_text(
+        f'echo "E adsprpc: Process crashed: TLB miss" >> "$BOARD/logcat"; exit {status}'
+    )
+    error = failure(DeviceTarget().time, task, build, BOARD, folder)
+    assert error.status is Status.CRASHED
+    assert "TLB miss" in error.reason
+    assert files_on(board) == []
+
+
+def test_a_crash_on_the_simulator_is_shown(task, build, folder, monkeypatch):
+    monkeypatch.setenv("STAND_IN_SIMULATOR_FAULT", "echo 'CRASH from thread 0'; exit 9")
+    error = failure(HexagonSimTarget().time, task, build, None, folder)
+    assert (error.status, error.reason) == (
+        Status.CRASHED,
+        "the run ended with status 9: CRASH from thread 0",
+    )
+    with pytest.raises(InputError, match="even an empty kernel"):
+        HexagonSimTarget().stations()
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "cause"),
+    [
+        ("once", 'echo unplugged > "$BOARD/state"; exit 255', "not attached"),
+        ("once", 'echo 2 > "$BOARD/transport"; exit 255', "reconnected"),
+        ("fault", "echo 'Error: cannot open a session'; exit 1", "cannot open a session"),
+        ("fault", "export FREE_VTCM=500000", "another program"),
+        ("full", "", "No space left"),
+    ],
+)
+def test_a_boards_failure_is_not_the_candidates(task, build, board, folder, file, content, cause):
+    (board / file).write_text(content)
+    with pytest.raises(StationLost, match=cause):
+        DeviceTarget().time(task, build, BOARD, folder)
+
+
+def test_too_little_vtcm_is_found_before_the_kernel_is_called(task, build, folder):
+    error = failure(HexagonSimTarget().time, task, replace(build, vtcm_bytes=9 << 20), None, folder)
+    assert error.status is Status.OVER_VTCM
+
+
+def test_each_board_reports_its_own_vtcm(boards):
+    (boards.attach("B") / "fault").write_text(f"export FREE_VTCM={4 << 20}")
+    assert DeviceTarget(("A", "B")).stations() == (BOARD, Station("B", 4 << 20))
+
+
+def test_a_missing_sdk_file_or_the_wrong_architecture_stops_the_run_at_once(monkeypatch, tmp_path):
+    with pytest.raises(InputError, match="pass --arch v75"):
+        DeviceTarget().identity(load_task("matmul", SHAPE, "v73"))
+    monkeypatch.setenv("HEXAGON_SDK_ROOT", str(tmp_path))
+    with pytest.raises(InputError, match=r"libqhmath_hvx\.a"):
+        DeviceTarget().stations()
+
+
+def test_a_hang_is_a_timeout_and_the_board_is_cleaned(board, tmp_path, capsys):
+    (board / "fault").write_text('[ -f "$BOARD/probed" ] && exec sleep 600; touch "$BOARD/probed"')
+    flags = ["--shape", "N=64", "--timeout", "30", "--results", str(tmp_path / "results"), "--json"]
+    assert main(["measure", "relu", "--target", "device", *flags]) == 1
+    assert json.loads(capsys.readouterr().out)["status"] == "timeout"
+    assert files_on(board) == []
+    assert not Path("/proc", (board / "ps").read_text().splitlines()[-1].split()[0], "cwd").exists()
+
+
+def test_the_self_test_passes(capsys):
+    assert main(["doctor", "--target", "device", "--self-test"]) == 0
+    assert capsys.readouterr().out.count("right output") == 8

@@ -1,0 +1,80 @@
+"""The timing loop that runs on the DSP, compiled here against a clock that the test controls."""
+
+from string import Template
+
+import pytest
+
+from tests.mlir.tools import needs, tool
+from tests.targets.stand_ins.boards import HERE
+from tuner.targets.hexagon_mlir.stopwatch import HEADER, Argument, Pace, read_report, timing_code
+
+pytestmark = needs("clang++")
+
+PACE = Pace(warm_up_us=20_000, sample_us=2_000, patience_us=1_000_000, fewest_samples=3, most_samples=15)
+
+PROGRAM = """
+#include "{header}"
+uint64_t now_ns = 123456789;
+struct Descriptor {{ uint32_t *aligned; }};
+int main() {{
+  uint32_t data[2] = {{7, 0}};
+  unsigned calls = 0;
+  Descriptor tensor = {{data}}, *dt0 = &tensor;
+  {timing}
+  printf("%u %u", calls, data[0]);
+}}
+"""
+
+
+def measure(tmp_path, kernel, in_place=False, vtcm_bytes=0):
+    """The report, how often `kernel` ran, and the first word of its tensor afterwards."""
+    code = timing_code(PACE, [Argument(bytes(8), is_output=True, in_place=in_place)], vtcm_bytes)
+    timing = Template(code).substitute(call=f"{kernel}; ++calls;", report=tmp_path / "perf.txt")
+    flags = ["-std=c++14", "-Wall", "-Werror", "-DTEST_CLOCK_NS=now_ns", f"-I{HERE / 'incs'}"]
+    source = PROGRAM.format(header=HEADER, timing=timing)
+    tool("clang++", *flags, "-x", "c++", "-", "-o", tmp_path / "timed", text=source)
+    calls, word = map(int, tool(tmp_path / "timed").split())
+    return read_report((tmp_path / "perf.txt").read_text()), calls, word
+
+
+def test_a_few_microseconds_are_resolved_and_warm_up_is_left_out(tmp_path):
+    slow_start = "now_ns += calls == 0 ? 5000000 : calls < 1000 ? 9000 : 2345"
+    report, _, _ = measure(tmp_path, slow_start)
+    assert report.samples_us == pytest.approx([2.345] * PACE.most_samples, rel=1e-3)
+    assert report.clock_mhz == pytest.approx(1500, rel=1e-3)
+    assert report.repeatable
+
+
+def test_a_slow_kernel_gets_the_fewest_samples_each_with_its_own_time(tmp_path):
+    report, calls, _ = measure(tmp_path, "now_ns += 2000000000ull + 1000000 * calls")
+    assert report.samples_us == (2_002_000, 2_003_000, 2_004_000)
+    assert calls == 5
+
+
+def test_every_call_of_an_in_place_kernel_starts_from_the_same_data(tmp_path):
+    report, calls, word = measure(tmp_path, "data[0] *= 3; now_ns += 2347", in_place=True)
+    assert (word, report.repeatable) == (21, True)
+    assert calls > 1000
+    assert report.samples_us == pytest.approx([2.347] * PACE.most_samples, rel=1e-3)
+
+
+def test_a_kernel_that_is_right_only_after_its_first_call_is_noticed(tmp_path):
+    report, _, _ = measure(tmp_path, "data[1] = calls > 0; now_ns += 50000")
+    assert not report.repeatable
+
+
+def test_a_kernel_is_not_called_without_the_vtcm_that_it_needs(tmp_path, monkeypatch):
+    monkeypatch.setenv("FREE_VTCM", str(2 << 20))
+    report, calls, _ = measure(tmp_path, "now_ns += 50000", vtcm_bytes=(2 << 20) + 1)
+    assert (calls, report.samples_us) == (0, ())
+    assert (report.vtcm_total_bytes, report.vtcm_free_bytes) == (8 << 20, 2 << 20)
+
+
+def test_a_clock_that_stands_still_does_not_hang_the_run(tmp_path):
+    report, _, _ = measure(tmp_path, "")
+    assert set(report.samples_us) == {0}
+
+
+@pytest.mark.parametrize("text", ["", '{"vtcm_total": 1, "vtcm_free": 1', "Test_Info: {\n\tPerf:3.0\n}"])
+def test_an_unfinished_or_foreign_report_is_not_read_as_a_time(text):
+    assert read_report(text) is None
