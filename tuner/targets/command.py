@@ -92,7 +92,7 @@ class CommandTarget:
     def _arguments(self) -> list[str]:
         program, *rest = self._words()
         path = self.directory / Path(program).expanduser()
-        found = shutil.which(path if os.sep in program else program)
+        found = shutil.which(str(path) if os.sep in program else program)
         if found:
             return [found, *rest]
         if path.is_file() and not os.access(path, os.X_OK):
