@@ -63,7 +63,7 @@ def tune(
     settings = Settings(trials, measurements, _strategy(strategy), seed, batch, time_budget_s)
     values = {name: each if isinstance(each, range) else tuple(each) for name, each in (ranges or {}).items()}
     pool = Workers(workers, ray_address, notify)
-    task = load_task(sketch, shape, arch, vtcm, notify)
+    task = load_task(sketch, shape, arch, vtcm, notify, fixed)
     with pool, Store(Path(results), write=True) as store:
         bench = Bench(task, conditions, store, pool)
         with bench.running("tune"):
@@ -90,7 +90,7 @@ def measure(
 ) -> Outcome:
     """Times and checks one config. Knobs that are not `fixed` keep their defaults."""
     conditions = _conditions(target, reference, tolerance, timeout_s)
-    task = load_task(sketch, shape, arch, vtcm, notify)
+    task = load_task(sketch, shape, arch, vtcm, notify, fixed)
     config = complete_config(task, fixed or {}, conditions.target.name)
     pool = Workers(0 if ray_address is None else 1, ray_address, notify)
     with pool, Store(Path(results), write=True) as store:

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from search_spaces.knobs import Config
 from sketches.checks import check_sketch
-from sketches.shapes import resolve_shape
-
 from sketches.diagnostics import Diagnostic, did_you_mean, in_order
 from sketches.errors import InputError
 from sketches.library import bundled_names, bundled_path
 from sketches.reader import read_sketch
+from sketches.shapes import resolve_shape
 from sketches.sketch import Sketch
 from tuner.architecture import load_architecture
 from tuner.task import Task
@@ -35,10 +35,19 @@ def find_sketch(file: str | Path, notify: Notify = silent) -> Sketch:
     return read_sketch(path)
 
 
-def checked_shape(sketch: Sketch, shape: Mapping[str, int]) -> tuple[dict[str, int], tuple[Diagnostic, ...]]:
+def checked_shape(
+    sketch: Sketch, shape: Mapping[str, int], fixed: Config
+) -> tuple[dict[str, int], tuple[Diagnostic, ...]]:
     """A value for every symbol, and all that there is to say about the sketch at that shape."""
     full_shape, notes = resolve_shape(sketch, shape)
-    return full_shape, in_order([*sketch.notes, *notes, *check_sketch(sketch, full_shape)])
+    warnings = check_sketch(sketch, full_shape, given_constants(sketch, fixed))
+    return full_shape, in_order([*sketch.notes, *notes, *warnings])
+
+
+def given_constants(sketch: Sketch, fixed: Config) -> Config:
+    """Those that are part of the mathematics. A sketch is judged at its own tile sizes, whatever is set."""
+    given = (each.name for each in sketch.constants if not each.role.is_tunable and each.name in fixed)
+    return {name: fixed[name] for name in given}
 
 
 def load_task(
@@ -47,16 +56,23 @@ def load_task(
     arch: str | Path = "v75",
     vtcm: str | int | None = None,
     notify: Notify = silent,
+    fixed: Config | None = None,
 ) -> Task:
-    return task_of(find_sketch(file, notify), shape or {}, arch, vtcm, notify)
+    """`fixed` is what `--set` gives: it may hold a constant that has no value in the sketch."""
+    return task_of(find_sketch(file, notify), shape or {}, arch, vtcm, notify, fixed or {})
 
 
 def task_of(
-    sketch: Sketch, shape: Mapping[str, int], arch: str | Path, vtcm: str | int | None, notify: Notify
+    sketch: Sketch,
+    shape: Mapping[str, int],
+    arch: str | Path,
+    vtcm: str | int | None,
+    notify: Notify,
+    fixed: Config,
 ) -> Task:
     architecture = load_architecture(arch)
     budget_bytes = architecture.vtcm_bytes if vtcm is None else parse_bytes(vtcm)
-    full_shape, diagnostics = checked_shape(sketch, shape)
+    full_shape, diagnostics = checked_shape(sketch, shape, fixed)
     for diagnostic in diagnostics:
         notify(diagnostic.render())
     return Task(sketch, full_shape, architecture, budget_bytes)

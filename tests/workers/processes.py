@@ -1,35 +1,27 @@
 """Watching processes, and keeping Ray off the real network."""
 
-import functools
+import contextlib
 import os
 import shutil
-import socket
 import subprocess
 import time
 
 import psutil
 import pytest
 
-_PRIVATE_NETWORK = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
-
-@functools.cache
-def _isolation():
-    if [name for _, name in socket.if_nameindex()] == ["lo"]:
-        return []
-    if (
-        shutil.which("unshare")
-        and not subprocess.run([*_PRIVATE_NETWORK, "true"], capture_output=True).returncode
-    ):
-        return _PRIVATE_NETWORK
-    return None
-
-
-def loopback_only():
-    """The words that run a command in a network with nothing but loopback."""
-    if _isolation() is None:
-        pytest.skip("Ray is only started in a loopback-only network namespace, which needs root and iproute2")
-    return _isolation()
+@contextlib.contextmanager
+def private_network():
+    """Gives the words that run a command in a network with nothing but loopback, shared by all who use them."""
+    script = "ip link set lo up && echo ready && exec cat"
+    reason = "Ray is only started in a loopback-only network namespace, which needs root and iproute2"
+    if not all(map(shutil.which, ("unshare", "nsenter", "ip"))):
+        pytest.skip(reason)
+    words = ["unshare", "--net", "sh", "-c", script]
+    with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        if not holder.stdout.readline():
+            pytest.skip(reason)
+        yield ["nsenter", f"--net=/proc/{holder.pid}/ns/net"]
 
 
 def wait_until(condition, timeout_s=120):
@@ -54,7 +46,7 @@ def marked_environment(folder):
 
 def marked_processes(folder):
     found = []
-    for process in psutil.process_iter(["environ"]):
+    for process in psutil.process_iter(["environ", "name"]):
         if (process.info["environ"] or {}).get("SKETCH_TUNE_TEST_MARK") == str(folder) and is_alive(
             process.pid
         ):

@@ -27,6 +27,7 @@ COMMANDS = {
     "replay": "replay:replay",
     "explain": "explain:explain",
     "calibrate": "calibrate:calibrate",
+    "report": "report:report",
     "doctor": "doctor:doctor",
 }
 

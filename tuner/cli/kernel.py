@@ -38,8 +38,9 @@ def compile_(
 
     if emit is Emit.OBJECT and output is None and not as_json:
         raise InputError("An object file cannot go to standard output. Name a file with -o.")
-    task = load_task(file, opt.parse_shape(shape), arch, vtcm, note)
-    config, kernel, plan = fitting_kernel(task, opt.parse_set(set_))
+    fixed = opt.parse_set(set_)
+    task = load_task(file, opt.parse_shape(shape), arch, vtcm, note, fixed)
+    config, kernel, plan = fitting_kernel(task, fixed)
     code = emit_kernel(kernel, task.arch, emit.value)
     if output is not None:
         write_output(output, code, sources=[task.sketch.path])
@@ -81,9 +82,9 @@ def run(
     from tuner.loading import find_sketch, task_of
     from tuner.single import fitting_kernel, run_kernel
 
-    sketch, arrays = find_sketch(file, note), read_npz(inputs)
-    task = task_of(sketch, symbols_from(sketch, arrays) | opt.parse_shape(shape), arch, vtcm, note)
-    config, kernel, _ = fitting_kernel(task, opt.parse_set(set_))
+    sketch, arrays, fixed = find_sketch(file, note), read_npz(inputs), opt.parse_set(set_)
+    task = task_of(sketch, symbols_from(sketch, arrays) | opt.parse_shape(shape), arch, vtcm, note, fixed)
+    config, kernel, _ = fitting_kernel(task, fixed)
     results = run_kernel(kernel, fit_arrays(kernel.tensors, arrays, inputs, note))
     write_output(outputs, npz_bytes(results), sources=[sketch.path, inputs])
     if as_json:

@@ -21,8 +21,9 @@ def space(
     from tuner.targets.registry import TargetSettings
     from tuner.task_space import task_space
 
-    task = load_task(file, opt.parse_shape(shape), arch, vtcm, note)
-    derived = task_space(task, opt.parse_set(set_), opt.parse_ranges(range_), TargetSettings(target).name)
+    fixed = opt.parse_set(set_)
+    task = load_task(file, opt.parse_shape(shape), arch, vtcm, note, fixed)
+    derived = task_space(task, fixed, opt.parse_ranges(range_), TargetSettings(target).name)
     knobs, own, count = derived.space.knobs, derived.default, derived.count()
     if as_json:
         print_json(

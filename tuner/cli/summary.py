@@ -28,7 +28,8 @@ def print_summary(tuning: Tuning, results: Path, is_narrowed: bool) -> None:
         rows.append(("VTCM", f"{format_bytes(used_bytes)} of {format_bytes(budget_bytes)} ({share})"))
     if tuning.bound is not None:
         rows.append(("bound by", _bound(tuning)))
-    rows += [("output", "matches the reference at the full shape"), *search_rows(tuning.search)]
+    rows += [("output", "matches the reference at the full shape"), ("space", _space(tuning))]
+    rows += search_rows(tuning.search)
     rows += [("warning", warning) for warning in tuning.warnings]
     print_table(rows, indent="  ")
     say()
@@ -39,6 +40,13 @@ def print_summary(tuning: Tuning, results: Path, is_narrowed: bool) -> None:
 
 def _where(tuning: Tuning) -> str:
     return "on this machine's CPU" if tuning.target == "cpu" else f"for {tuning.arch}, target {tuning.target}"
+
+
+def _space(tuning: Tuning) -> str:
+    points, over = tuning.space["points"], tuning.space["over_vtcm"]
+    about = "about " if tuning.space.get("estimated") else ""
+    pruned = f"; {about}{over:,} ({over / points:.0%}) were left out as too large for VTCM" if over else ""
+    return f"{points:,} config{'s' * (points != 1)}{pruned}"
 
 
 def _interval(tuning: Tuning) -> str:

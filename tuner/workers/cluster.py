@@ -4,6 +4,7 @@ Ray lets a request that no node can meet wait for ever. So everything is checked
 tied to one node, which makes Ray report that node's death rather than wait for another.
 """
 
+import time
 from collections.abc import Callable
 from itertools import chain, zip_longest
 from typing import Any
@@ -17,12 +18,13 @@ from tuner.workers.child import START_TIMEOUT_S
 from tuner.workers.messages import Slot
 
 BOARD_RESOURCE = "board:"
+_RELEASE_WAIT_S = 3.0
 
 
 class Cluster:
     def __init__(self, workers: int | None) -> None:
         self._nodes = {node["NodeID"]: node for node in ray.nodes() if node["Alive"]}  # type: ignore[no-untyped-call]
-        self._free: dict[str, dict[str, float]] = available_resources_per_node()  # type: ignore[no-untyped-call]
+        self._free = self._free_resources()
         self._own_node = ray.get_runtime_context().get_node_id()
         cpus = [[node] * int(self._free.get(node, {}).get("CPU", 0)) for node in self._nodes]
         self._cpus = [node for node in chain.from_iterable(zip_longest(*cpus)) if node]
@@ -45,6 +47,22 @@ class Cluster:
         else:
             node = self._own_node
         return {**options, "scheduling_strategy": _on(node)}, node == self._own_node
+
+    def _free_resources(self) -> dict[str, dict[str, float]]:
+        """Ray takes a moment to free what the previous command held."""
+        held = [
+            (node, name, amount)
+            for node, facts in self._nodes.items()
+            for name, amount in facts["Resources"].items()
+            if name == "CPU" or name.startswith(BOARD_RESOURCE)
+        ]
+        deadline = time.monotonic() + _RELEASE_WAIT_S
+        while True:
+            free: dict[str, dict[str, float]] = available_resources_per_node()  # type: ignore[no-untyped-call]
+            is_idle = all(free.get(node, {}).get(name, 0) >= amount for node, name, amount in held)
+            if is_idle or time.monotonic() > deadline:
+                return free
+            time.sleep(0.2)
 
     def _node_with(self, resource: str) -> str:
         for node, facts in self._nodes.items():

@@ -6,9 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sketches.checks import unwritten_output
-
 from search_spaces.knobs import Config
+from sketches.checks import unwritten_output
 from sketches.elaborate import elaborate
 from sketches.errors import InputError
 from tuner.compiler.kernel import Kernel
