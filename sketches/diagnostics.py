@@ -45,6 +45,9 @@ class Diagnostic:
         # Control characters from the file must not reach the terminal.
         return "\n".join("".join(char if char.isprintable() else " " for char in line) for line in lines)
 
+    def __str__(self) -> str:
+        return self.render()
+
     def to_json(self) -> dict[str, str | int]:
         return {**asdict(self), "severity": self.severity.value}
 

@@ -1,0 +1,360 @@
+"""Assignments and branches."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+
+from sketches import index
+from sketches.diagnostics import Mistake, SketchError
+from sketches.elaborate.broadcast import agree, spread
+from sketches.elaborate.builder import Builder
+from sketches.elaborate.expressions import Evaluator, Reported
+from sketches.elaborate.loops import translate_loop
+from sketches.elaborate.monotone import margins
+from sketches.elaborate.tiles import buffer_of, hold, read, write
+from sketches.elaborate.transfers import load, store
+from sketches.elaborate.values import (
+    Buffer,
+    Choice,
+    Contents,
+    Data,
+    Meaning,
+    Place,
+    Scattered,
+    Undecided,
+    Unusable,
+    describe,
+)
+from sketches.errors import InputError
+from sketches.index import Expr, Index
+from sketches.limits import MAX_ELABORATION_STEPS
+from sketches.program import Access, If, Tensor
+from sketches.syntax import (
+    Bind,
+    Body,
+    Branch,
+    Call,
+    For,
+    Items,
+    Mode,
+    Name,
+    Node,
+    Step,
+    bound_names,
+    root_name,
+    show,
+    steps,
+    targets,
+)
+
+_MAX_OPEN_CONDITIONS = 40
+
+
+class Translator:
+    def __init__(self, builder: Builder) -> None:
+        self.builder, self.evaluator = builder, Evaluator(builder)
+        self.operators = self.evaluator.operators
+        body = builder.sketch.body
+        given = [
+            target.name
+            for step in steps(body)
+            if isinstance(step, Bind) and (step.mode is Mode.ASSIGN or _is_augmented(step))
+            for target in targets(step)
+            if isinstance(target, Name)
+        ]
+        self.reassigned = {name for name, count in Counter(given).items() if count > 1}
+        self.siblings: dict[str, Place] = {}  # tiles that the other arm of a branch has made
+
+    def body(self, body: Body) -> None:
+        for step in body:
+            self.step(step)
+
+    def step(self, step: Step) -> None:
+        builder = self.builder
+        builder.at, builder.line, builder.updating = step.at, builder.report.line_of(step.at), None
+        builder.steps += 1
+        if builder.steps > MAX_ELABORATION_STEPS or len(builder.outcomes) > _MAX_OPEN_CONDITIONS:
+            builder.report.error(
+                step.at, "the sketch has too many cases to compile", "use fewer branches and carried names"
+            )
+            builder.report.raise_errors()
+        before = builder.snapshot()
+        try:
+            self._translate(step)
+        except Undecided as undecided:
+            builder.restore(before)
+            self.branch(undecided.condition, lambda: self.step(step), lambda: self.step(step))
+        except SketchError:
+            raise
+        except (Mistake, Reported, InputError) as error:
+            if not isinstance(error, Reported):
+                builder.report.record(error if isinstance(error, Mistake) else Mistake(str(error)), step.at)
+            for name in bound_names((step,)):
+                builder.names.setdefault(name, Unusable())
+
+    def _translate(self, step: Step) -> None:
+        if isinstance(step, Bind):
+            self._bind(step)
+        elif isinstance(step, For):
+            translate_loop(self.evaluator, step, self.body)
+        elif isinstance(step, Branch):
+            self.branch(
+                self.evaluator.condition(step.condition),
+                lambda: self.body(step.then),
+                lambda: self.body(step.otherwise),
+            )
+        elif self.evaluator.value(step.condition) == 0 and not self.builder.outcomes:
+            raise Mistake(
+                f"`{show(step.condition)}` does not hold", "use a shape and constants for which it does"
+            )
+
+    def _bind(self, bind: Bind) -> None:
+        target, value = bind.target, bind.value
+        if isinstance(target, Items):
+            self._unpack(target, value)
+            return
+        known = self.builder.names.get(root_name(target) or "")
+        is_tensor = isinstance(known, Place) and isinstance(known.array, Tensor)
+        if isinstance(target, Name) and not is_tensor:
+            known = self.evaluator.decided(known) if bind.mode is Mode.INTO or self._reads(bind) else known
+            if (
+                bind.mode is Mode.ASSIGN
+                or not isinstance(known, Place)
+                or (_is_augmented(bind) and not known.axes)
+            ):
+                self._assign(target.name, known, value)
+                return
+        place = self.evaluator.value(target)
+        if not isinstance(place, Place | Scattered):
+            raise Mistake(
+                f"`{show(target)}` is not a part of a tile or a tensor", "allocate a tile first", target.at
+            )
+        self._write(place, target, value)
+
+    def _reads(self, bind: Bind) -> bool:
+        return isinstance(bind.value, Call) and bind.value.name not in ("if", "alloc")
+
+    def _write(self, place: Place | Scattered, target: Node, value: Node) -> None:
+        builder, evaluator = self.builder, self.evaluator
+        call = value if isinstance(value, Call) else Call("copy", (value,), value.at)
+        if isinstance(place, Scattered) or isinstance(place.array, Tensor):
+            data = self.operators.data(evaluator.value(call.args[0] if call.name == "store" else value))
+            mask = evaluator.optional_data(call, "mask") if call.name == "store" else None
+            store(builder, place, data, mask, atomic=call.option("atomic") is not None)
+            return
+        builder.updating = buffer_of(place)
+        if call.name == "load":
+            evaluator.load(call, place)
+        elif not self._accumulate_product(place, target, call):
+            data = self.operators.data(evaluator.value(call.args[0] if call.name == "store" else value))
+            if call.name == "store" and call.option("atomic"):
+                data = self.operators.primitive("add", place, data)
+            if call.name == "store" and (mask := evaluator.optional_data(call, "mask")):
+                data = self.operators.op_where(mask, data, place)
+            if call.name.startswith("reduce_") and any(
+                own.size == 1 < room.size and not agree(own.label, room.label)
+                for own, room in zip(spread(data, place.axes).axes, place.axes, strict=True)
+            ):
+                raise Mistake(
+                    f"this reduction gives {describe(data.axes)}, but `{show(target)}` is {describe(place.axes)}",
+                    "check its `axis`",
+                )
+            write(builder, place, data)
+
+    def _accumulate_product(self, place: Place, target: Node, call: Call) -> bool:
+        if call.name != "add" or target not in call.args:
+            return False
+        product = call.args[call.args[0] == target]
+        if not (isinstance(product, Call) and product.name in ("gemm", "dot")):
+            return False
+        a, b = map(self.evaluator.value, product.args)
+        flips = {key: self.evaluator.value(node) for key, node in product.options}
+        try:
+            self.operators.op_gemm(a, b, place, **flips)
+        except Mistake as mistake:
+            raise Mistake(mistake.message, mistake.fix, product.at) from None
+        return True
+
+    def _assign(self, name: str, old: Meaning, node: Node) -> None:
+        builder = self.builder
+        if isinstance(old, Place) and isinstance(old.array, Buffer):
+            builder.updating = old.array
+            if isinstance(node, Call) and self._accumulate_product(old, Name(name, 0), node):
+                return
+        value = self.evaluator.value(
+            node.args[0] if isinstance(node, Call) and node.name == "store" else node, name
+        )
+        self._name(name, old, value, node)
+
+    def _name(self, name: str, old: Meaning, value: Meaning, node: Node, swaps: bool = False) -> None:
+        builder = self.builder
+        own = old if isinstance(old, Place) and old.is_whole and buffer_of(old).name == name else None
+        if isinstance(value, Scattered) or (isinstance(value, Place) and isinstance(value.array, Tensor)):
+            value = load(builder, value, name)
+        if isinstance(value, Place) and not swaps and root_name(node):
+            # A second name shares the tile, unless either name goes on to get a value of its own.
+            source = buffer_of(value)
+            if source.name != name and (
+                own or not value.axes or (source.name == root_name(node) and source.name in self.reassigned)
+            ):
+                value = read(builder, value)
+        elif isinstance(value, Place) and own and value.array is not own.array and not swaps:
+            if len(buffer_of(own).scope) < len(builder.frames) and not (
+                isinstance(node, Call) and node.name in ("alloc", "if")
+            ):
+                value = read(builder, value)
+        if isinstance(value, int | float | Expr) and own and not isinstance(node, Name):
+            value = self.operators.data(value)
+        if isinstance(value, Data) and (value.reads_tiles or own):
+            value = self._computed(name, own or self.siblings.get(name), value)
+        builder.names[name] = value
+
+    def _computed(self, name: str, own: Place | None, data: Data) -> Place:
+        """Reuses the name's tile if the data has its shape, as it must where a loop carries the name."""
+        builder = self.builder
+        if own is not None:
+            buffer = buffer_of(own)
+            carried = len(buffer.scope) < len(builder.frames)
+            sizes = [[axis.size for axis in side.axes if axis.size > 1] for side in (data, own)]
+            alike = [axis.size for axis in data.axes] == list(buffer.shape) and buffer.kind in (
+                None,
+                data.value.dtype,
+            )
+            shared = any(
+                other != name and isinstance(m, Place) and m.array is buffer
+                for other, m in builder.names.items()
+            )
+            labels = all(
+                a.label == b.label or None in (a.label, b.label)
+                for a, b in zip(data.axes, own.axes, strict=False)
+            )
+            if (
+                (carried and (sizes[0] == sizes[1] or not sizes[0]))
+                or (alike and labels and not shared and buffer.declared is None)
+                or not (data.axes or data.reads_tiles)
+            ):
+                write(builder, own, data)
+                return own
+        if (
+            isinstance(data.value, Access)
+            and (made := builder.buffers[data.value.array.name]).site[1] == builder.at
+        ):
+            whole = Place.whole(made, made.axes)
+            if (
+                data.value == made.access(whole.subscripts)
+                and len(data.axes) == len(made.axes)
+                and made.name != name
+            ):
+                made.name = name  # a reduction or a product already has a tile of its own
+                return whole
+        return hold(builder, data, name)
+
+    def _unpack(self, target: Items, node: Node) -> None:
+        values = self.evaluator.value(node)
+        if not isinstance(values, tuple) or len(values) != len(target.items):
+            raise Mistake(
+                f"{len(target.items)} names need as many values", "give one value for each", node.at
+            )
+        sources = node.items if isinstance(node, Items) else (node,) * len(values)
+        swaps = all(isinstance(item, Name) for item in sources) and set(sources) == set(target.items)
+        # Every value is computed before any name changes.
+        values = tuple(
+            self.operators.op_hold(value)
+            if (isinstance(value, Data)
+            and value.reads_tiles)
+            or (source in target.items and not swaps and isinstance(value, Place))
+            else value
+            for value, source in zip(values, sources, strict=True)
+        )
+        tensors = {tensor.name for tensor in self.builder.sketch.tensors}
+        for item, value, source in zip(target.items, values, sources, strict=True):
+            if not isinstance(item, Name) or item.name in tensors:
+                raise Mistake("only plain names can be assigned together", "use one line for each", item.at)
+            if isinstance(source, Call) and source.name == "alloc" and isinstance(value, Place):
+                buffer_of(value).name = item.name
+            self._name(item.name, self.builder.names.get(item.name), value, source, swaps)
+
+    def branch(self, condition: Index, then: Callable[[], None], otherwise: Callable[[], None]) -> None:
+        builder = self.builder
+        if isinstance(condition, int) or condition in builder.outcomes:
+            (then if self.evaluator.outcome(condition) else otherwise)()
+            return
+        line, outcomes, siblings = builder.line, builder.outcomes, self.siblings
+        names, contents = builder.names, builder.contents
+        arms = []
+        try:
+            for holds, arm in ((True, then), (False, otherwise)):
+                builder.names, builder.contents = dict(names), dict(contents)
+                builder.outcomes = {**outcomes, condition: holds, 1 - condition: not holds}
+                with builder.nested(margins(condition if holds else 1 - condition)) as block:
+                    arm()
+                arms.append((tuple(block), builder.names, builder.contents))
+                made = {
+                    name: m
+                    for name, m in builder.names.items()
+                    if isinstance(m, Place) and m is not names.get(name)
+                }
+                self.siblings = {
+                    name: m
+                    for name, m in made.items()
+                    if m.is_whole and buffer_of(m).name == name and buffer_of(m) not in contents
+                }
+        finally:
+            builder.outcomes, self.siblings = outcomes, siblings
+        (first, names_a, contents_a), (second, names_b, contents_b) = arms
+        if first or second:
+            builder.emit(If(condition, first, second, line))
+        builder.names = (
+            names_a
+            | names_b
+            | {
+                name: self._either(condition, names_a[name], names_b[name])
+                for name in names_a
+                if name in names_b
+            }
+        )
+        builder.contents = (
+            contents_a
+            | contents_b
+            | {
+                buffer: _merged(condition, contents_a[buffer], contents_b[buffer])
+                for buffer in contents_a
+                if buffer in contents_b
+            }
+        )
+
+    def _either(self, condition: Index, a: Meaning, b: Meaning) -> Meaning:
+        if a is b or (type(a) is type(b) and a == b):
+            return a
+        if isinstance(a, Unusable) or isinstance(b, Unusable):
+            return b if isinstance(a, Unusable) else a
+        if isinstance(a, int | float | Expr) and isinstance(b, int | float | Expr):
+            return self.operators.apply("if", condition, a, b)
+        return Choice(condition, a, b)
+
+
+def _is_augmented(bind: Bind) -> bool:
+    """`x += y`, whose call has no name of its own in the text."""
+    return (
+        isinstance(bind.value, Call) and bind.value.args[:1] == (bind.target,) and bind.target.at == bind.at
+    )
+
+
+def _merged(condition: Index, a: Contents, b: Contents) -> Contents:
+    if a is b:
+        return a
+    extents = tuple(
+        y if blank_a and not blank_b else x if blank_b and not blank_a else index.select(condition, x, y)
+        for x, y, blank_a, blank_b in zip(a.extents, b.extents, a.blank, b.blank, strict=True)
+    )
+    return replace(
+        a,
+        extents=extents,
+        blank=tuple(x and y for x, y in zip(a.blank, b.blank, strict=True)),
+        origins=tuple(x or y for x, y in zip(a.origins, b.origins, strict=True)),
+        depths=(min(a.depths[0], b.depths[0]), max(a.depths[1], b.depths[1])),
+        seeded=a.seeded and b.seeded,
+        sources=a.sources | b.sources,
+    )

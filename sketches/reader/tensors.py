@@ -1,0 +1,45 @@
+"""No sketch marks its inputs and outputs, so they are inferred from reads and writes."""
+
+from dataclasses import replace
+
+from sketches.diagnostics import Reporter, Severity
+from sketches.sketch import TensorDeclaration
+from sketches.syntax import Bind, Body, Call, Name, expressions, nodes, read_names, root_name, steps, targets
+
+
+def with_directions(
+    tensors: list[TensorDeclaration], body: Body, report: Reporter
+) -> tuple[TensorDeclaration, ...]:
+    # For each tensor, what happens to it in the order of the text: r(ead), w(rite) or a(tomic add).
+    events = {tensor.name: "" for tensor in tensors}
+    for step in steps(body):
+        calls = [node for root in expressions(step) for node in nodes(root) if isinstance(node, Call)]
+        measured = {
+            call.args[0].at for call in calls if call.name == "shape" and isinstance(call.args[0], Name)
+        }
+        for name in read_names(step):
+            if name.name in events and name.at not in measured:
+                events[name.name] += "r"
+        if isinstance(step, Bind):
+            atomic = any(call.option("atomic") for call in calls)
+            for written in map(root_name, targets(step)):
+                if written in events:
+                    events[written] += "a" if atomic else "w"
+    if tensors and not any(history.strip("r") for history in events.values()):
+        report.error(
+            tensors[-1].at, "the sketch writes no tensor", f"add `store(tile -> {tensors[-1].name}[...])`"
+        )
+    has_result = any(history.endswith(("w", "a")) for history in events.values())
+    directed = []
+    for tensor in tensors:
+        history = events[tensor.name]
+        is_input = history[:1] in ("", "r")
+        is_scratch = has_result and not is_input and history.endswith("r")
+        if not history:
+            report.warn(tensor.at, f"`{tensor.name}` is neither read nor written", "use it or remove it")
+        if is_scratch:
+            message = f"`{tensor.name}` is written and then only read, so it is scratch space, not an output"
+            report.add(Severity.NOTE, tensor.at, message)
+        is_output = bool(history.strip("r")) and not is_scratch
+        directed.append(replace(tensor, is_input=is_input, is_output=is_output, accumulated="a" in history))
+    return tuple(directed)

@@ -1,0 +1,66 @@
+"""Each bundled sketch with a small shape that no tile divides, and its result in plain NumPy."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Entry:
+    shape: dict[str, int]
+    formula: Callable  # inputs by name, in 64 bits, to outputs by name
+
+    def expected(self, inputs):
+        return self.formula(**widened(inputs))
+
+
+def widened(inputs):
+    return {name: x.astype(np.float64 if x.dtype.kind == "f" else np.int64) for name, x in inputs.items()}
+
+
+def gelu(x):
+    return 0.5 * x * (1 + np.vectorize(math.erf)(x / math.sqrt(2)))
+
+
+def softmax(x, axis=-1):
+    powers = np.exp(x - x.max(axis=axis, keepdims=True))
+    return powers / powers.sum(axis=axis, keepdims=True)
+
+
+def _rope(X, Cos, Sin):
+    first, second = np.split(X, 2, axis=-1)
+    turned = (first + 1j * second) * (Cos + 1j * Sin)
+    return {"Y": np.concatenate([turned.real, turned.imag], axis=-1)}
+
+
+def _layer_norm(X, Gamma, Beta):
+    return {"Y": (X - X.mean(1, keepdims=True)) / np.sqrt(X.var(1, keepdims=True) + 1e-5) * Gamma + Beta}
+
+
+def _attention(Q, K, V):
+    return {"O": softmax(Q @ K.swapaxes(1, 2) / math.sqrt(Q.shape[-1])) @ V}
+
+
+_PRODUCT = Entry({"M": 70, "N": 150, "K": 141}, lambda A, B: {"C": A @ B})
+_ROWS = {"B": 11, "N": 203}
+
+LIBRARY = {
+    "matmul": _PRODUCT,
+    "matmul_f32": _PRODUCT,
+    "matmul_i8": _PRODUCT,
+    "matmul_i16": _PRODUCT,
+    "batched_matmul": Entry({"G": 3, "M": 70, "N": 75, "K": 81}, _PRODUCT.formula),
+    "matmul_bias_gelu": Entry(_PRODUCT.shape, lambda A, B, Bias: {"C": gelu(A @ B + Bias)}),
+    "matvec": Entry({"M": 75, "K": 1100}, lambda A, X: {"Y": A @ X}),
+    "relu": Entry({"N": 5003}, lambda X: {"Y": np.maximum(X, 0)}),
+    "gelu": Entry({"N": 5003}, lambda X: {"Y": gelu(X)}),
+    "silu": Entry({"N": 5003}, lambda X: {"Y": X / (1 + np.exp(-X))}),
+    "vector_add": Entry({"N": 5003}, lambda A, B: {"C": A + B}),
+    "softmax": Entry(_ROWS, lambda X: {"Y": softmax(X)}),
+    "rms_norm": Entry(_ROWS, lambda X, W: {"Y": X / np.sqrt((X * X).mean(1, keepdims=True) + 1e-6) * W}),
+    "layer_norm": Entry(_ROWS, _layer_norm),
+    "rope": Entry({"H": 3, "S": 37, "D": 20}, _rope),
+    "flash_attention": Entry({"H": 2, "S": 150, "D": 40}, _attention),
+}
