@@ -1,0 +1,88 @@
+"""`sketch-tune report`."""
+
+from __future__ import annotations
+
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from sketches.errors import InputError
+from tuner.cli import options as opt
+from tuner.cli.output import note, print_json, say, write_output
+
+if TYPE_CHECKING:
+    from tuner.report.entries import Entry
+
+_Output = Annotated[Path, Option("-o", "--output", metavar="OUT.html", help="The file to write.")]
+_Sketches = Annotated[
+    list[str] | None,
+    Option("--sketch", metavar="NAME", help="Only this sketch, or this task id. Repeatable."),
+]
+_Shape = Annotated[
+    list[str] | None, Option("--shape", metavar="M=512,N=512", help="Only shapes that have these values.")
+]
+_Arch = Annotated[str | None, Option("--arch", metavar="NAME", help="Only this architecture.")]
+_Target = Annotated[str | None, Option("--target", metavar="NAME", help="Only times from this target.")]
+_Limit = Annotated[int, Option("--limit", metavar="N", min=0, help="Chart the N most recently run tasks.")]
+
+
+def report(
+    output: _Output = Path("report.html"),
+    sketches: _Sketches = None,
+    shape: _Shape = None,
+    arch: _Arch = None,
+    target: _Target = None,
+    limit: _Limit = 12,
+    results: opt.Results = opt.DEFAULT_RESULTS,
+    as_json: opt.Json = False,
+) -> None:
+    """Write what the store holds as one HTML page."""
+    from tuner.report.entries import read_entries
+    from tuner.report.wording import counted
+    from tuner.store.listing import find_tasks
+    from tuner.store.store import FILE_NAME, Store
+
+    if output.is_dir():
+        raise InputError(f"{output} is a folder. Give -o the name of a file, such as report.html.")
+    with Store(results) as store:
+        tasks = store.tasks()
+        chosen = find_tasks(store, sketches or (), opt.parse_shape(shape), arch, target)
+        if tasks and not chosen:
+            raise InputError(
+                f"No task in {results} matches those flags. Leave them out to see what it holds."
+            )
+        entries = read_entries(store, chosen)
+    from tuner.report.page import anchor, render_page
+
+    if len(entries) > limit:
+        note(f"note: {limit} of {len(entries):,} tasks get charts; choose with --sketch, or raise --limit")
+    page = render_page(entries, limit, len(tasks) - len(chosen), time.time())
+    write_output(output, page.encode(), sources=results.glob(f"{FILE_NAME}*"))
+    if as_json:
+        anchors = [anchor(entry) if place < limit else None for place, entry in enumerate(entries)]
+        print_json({"output": str(output), "tasks": list(map(_task_json, entries, anchors))})
+    else:
+        say(f"Wrote {output}, with {counted(len(entries), 'task')}. Open it in a browser.")
+
+
+def _task_json(entry: Entry, anchor: str | None) -> dict[str, Any]:
+    key, winner = entry.key, entry.winner
+    best = winner and {
+        "config": dict(winner.config),
+        "time_us": winner.time_us,
+        "vtcm_bytes": winner.vtcm_bytes,
+    }
+    return {
+        "sketch": key.sketch,
+        "shape": dict(key.shape),
+        "arch": key.arch,
+        "target": key.target,
+        "timing": entry.task.timing.value,
+        "vtcm_budget_bytes": entry.budget_bytes,
+        "best": best,
+        "stale": entry.stale is not None,
+        "superseded": bool(entry.superseded_by),
+        "anchor": anchor,
+    }

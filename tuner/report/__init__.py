@@ -1,0 +1,1 @@
+"""What the store holds, as one HTML file that works offline."""

@@ -1,0 +1,139 @@
+"""The store as the report sees it: one entry for each task and VTCM budget."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from search_spaces.knobs import ConfigKey, config_key
+from tuner.compiler.version import COMPILER_VERSION
+from tuner.outcome import Outcome, Status
+from tuner.search.ledger import Ledger
+from tuner.simulator.simulate import SIMULATOR_VERSION
+from tuner.store.records import Row, Run, StoredTask, TaskKey, Winner, canonical
+from tuner.store.standing import standing
+from tuner.store.store import Store
+from tuner.store.winners import Best, best_of, budgets
+
+_UNTIMED = (Status.SKIPPED, Status.OVER_VTCM)
+
+
+@dataclass(frozen=True)
+class Night:
+    """One run that searched."""
+
+    run: Run
+    changed: tuple[str, ...]  # since the run before it: "the compiler", "the sketch"...
+
+
+@dataclass(frozen=True)
+class Entry:
+    task: StoredTask
+    runs: tuple[Run, ...]  # under one budget, oldest first; never empty
+    trials: tuple[Outcome, ...]  # each config's verdict; those that cost a measurement are in that order
+    winner: Winner | None  # the one that `export` would pick
+    nights: tuple[Night, ...] = ()  # these go back past changes of the sketch, the compiler and the target
+    superseded_by: tuple[str, ...] = ()  # what differs in a later entry for the same job
+
+    @property
+    def key(self) -> TaskKey:
+        return self.task.key
+
+    @property
+    def budget_bytes(self) -> int:
+        return self.runs[-1].limits.vtcm_budget_bytes
+
+    @property
+    def last_run_at(self) -> float:
+        return self.runs[-1].started_at
+
+    @property
+    def attempts(self) -> list[Outcome]:
+        """The trials that cost a measurement, failures included."""
+        return [trial for trial in self.trials if trial.status not in _UNTIMED]
+
+    @property
+    def standings(self) -> list[Outcome]:
+        """The timed trials, best first, as the search ranks them."""
+        ledger = Ledger()
+        for trial in self.trials:
+            ledger.add(trial)
+        return ledger.standings()
+
+    @property
+    def default(self) -> Outcome | None:
+        """The sketch's own config, as the latest search had it."""
+        config = next((each for run in reversed(self.runs) if (each := run.findings.get("default"))), None)
+        return next((trial for trial in self.trials if trial.config == config), None)
+
+    @property
+    def stale(self) -> str | None:
+        """Why this installation would not use these times."""
+        if self.key.compiler != COMPILER_VERSION:
+            return f"it was compiled by version {self.key.compiler}, and this is {COMPILER_VERSION}"
+        simulator = self.key.target_identity.get("simulator")
+        if self.key.target == "sim" and simulator != str(SIMULATOR_VERSION):
+            return f"it was timed by version {simulator} of the simulator, and this is {SIMULATOR_VERSION}"
+        return None
+
+
+def read_entries(store: Store, tasks: Iterable[StoredTask]) -> list[Entry]:
+    """The most recently run come first, and superseded ones last."""
+    by_job: defaultdict[tuple[object, ...], list[Entry]] = defaultdict(list)
+    for task in tasks:
+        for entry in _budgets(store, task):
+            key = entry.key
+            job = key.sketch, canonical(key.shape), canonical(key.dtypes), key.arch, key.target
+            by_job[*job, entry.budget_bytes].append(entry)
+    entries = [entry for versions in by_job.values() for entry in _linked(versions)]
+    return sorted(entries, key=lambda entry: (bool(entry.superseded_by), -entry.last_run_at))
+
+
+def _budgets(store: Store, task: StoredTask) -> Iterator[Entry]:
+    runs, rows = store.runs(task.key.digest), store.rows(task.key.digest)
+    for budget_bytes in budgets(runs):
+        own = tuple(run for run in runs if run.limits.vtcm_budget_bytes == budget_bytes)
+        best = best_of(own, rows, budget_bytes)
+        yield Entry(task, own, _trials(rows, best.run if best else own[-1]), _winner(best) if best else None)
+
+
+def _winner(best: Best) -> Winner:
+    chosen = best.run.winner
+    if chosen and (chosen.config, chosen.time_us) == (best.config, best.time_us):
+        return chosen  # which has the interval
+    return Winner(best.config, best.time_us, best.row.outcome.vtcm_bytes or 0)
+
+
+def _trials(rows: Sequence[Row], judge: Run) -> tuple[Outcome, ...]:
+    # A config's place is that of its first timing: checking it or timing it again does not move it.
+    places: dict[ConfigKey, int] = {}
+    here = [row for row in rows if row.limits.vtcm_budget_bytes == judge.limits.vtcm_budget_bytes]
+    for row in sorted(here, key=lambda row: row.outcome.status in _UNTIMED):
+        places.setdefault(config_key(row.outcome.config), len(places))
+    verdicts = {config_key(row.outcome.config): row.outcome for row in standing(rows, judge.limits)}
+    return tuple(_without_features(verdicts[key]) for key in places if key in verdicts)
+
+
+def _without_features(outcome: Outcome) -> Outcome:
+    """They are most of a large store's size, and the report does not use them."""
+    return replace(outcome, features={})
+
+
+def _linked(versions: list[Entry]) -> Iterator[Entry]:
+    newest = max(versions, key=lambda entry: entry.last_run_at)
+    searches = [(run, entry.key) for entry in versions for run in entry.runs if run.command != "measure"]
+    searches.sort(key=lambda search: search[0].started_at)
+    nights = [
+        Night(run, _changes(searches[max(index - 1, 0)][1], key)) for index, (run, key) in enumerate(searches)
+    ]
+    for entry in versions:
+        own = tuple(night for night in nights if night.run.started_at <= entry.last_run_at)
+        yield replace(entry, nights=own, superseded_by=_changes(entry.key, newest.key))
+
+
+def _changes(old: TaskKey, new: TaskKey) -> tuple[str, ...]:
+    differs = {
+        "the sketch": old.sketch_digest != new.sketch_digest,
+        "the compiler": old.compiler != new.compiler,
+        "the target": (old.target_identity, old.arch_constants) != (new.target_identity, new.arch_constants),
+    }
+    return tuple(part for part, changed in differs.items() if changed)

@@ -1,0 +1,63 @@
+"""Fills the templates."""
+
+from collections.abc import Sequence
+from importlib.metadata import version
+
+import jinja2
+from markupsafe import Markup
+
+from tuner.report import charts, importance, wording
+from tuner.report.entries import Entry
+from tuner.report.section import build_section
+from tuner.units import format_bytes
+from tuner.workers.dispatch import Workers
+
+MOST_LISTED = 1_000
+
+
+def anchor(entry: Entry) -> str:
+    """The same from one report to the next, so that a link to a task keeps working."""
+    return f"task-{entry.key.digest[:12]}-{entry.budget_bytes}"
+
+
+def render_page(entries: Sequence[Entry], limit: int, filtered_out: int, now: float) -> str:
+    """The first `limit` entries get a section each. `filtered_out` counts tasks that were not asked for."""
+    with Workers(0) as workers:
+        sections = [build_section(entry, anchor(entry), workers) for entry in entries[:limit]]
+    template = _environment().get_template("page.html")
+    return template.render(
+        entries=entries,
+        listed=entries[: max(MOST_LISTED, limit)],
+        sections=sections,
+        filtered_out=filtered_out,
+        now=now,
+        version=version("sketch-tune"),
+    )
+
+
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_finalized,
+        lstrip_blocks=True,
+    )
+    spellings = ("brief", "counted", "duration", "moment", "ratio", "settings", "short_value", "value")
+    environment.filters.update({name: getattr(wording, name) for name in spellings})
+    environment.filters.update(bytes=format_bytes, percent=_percent, shade=_shade, thousands="{:,}".format)
+    environment.globals.update(MOST_POINTS=charts.MOST_POINTS, FEWEST_TIMES=importance.FEWEST_TIMES)
+    return environment
+
+
+def _finalized(shown: object) -> object:
+    return wording.printable(shown) if isinstance(shown, str) and not isinstance(shown, Markup) else shown
+
+
+def _percent(part: float, whole: float = 1.0, digits: int = 0) -> str:
+    return f"{part / whole if whole else 0:.{digits}%}"
+
+
+def _shade(slowdown: float) -> int:
+    """From 0, for a time within 5% of the best, to 5."""
+    return sum(slowdown > step for step in (1.05, 1.25, 1.6, 2.5, 5))

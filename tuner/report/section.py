@@ -1,0 +1,123 @@
+"""All that the page says about one entry."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from markupsafe import Markup
+from scipy import stats
+
+from search_spaces.knobs import Config
+from tuner.outcome import Outcome, Status
+from tuner.report import charts
+from tuner.report.entries import Entry
+from tuner.report.importance import Importance, knob_importance, varied_knobs
+from tuner.report.rebuild import Anatomy, Knobs, Rebuilder
+from tuner.report.tile_maps import TileMap, nearest_misses, tile_maps
+from tuner.workers.dispatch import Workers
+
+MOST_REASONS = 3
+FEWEST_RANKED = 5
+
+
+@dataclass(frozen=True)
+class KnobRow:
+    name: str
+    description: str
+    share: float | None
+    rival: Outcome | None  # the best trial in which this knob differs from the base
+
+
+@dataclass(frozen=True)
+class Fate:
+    status: Status
+    count: int
+    examples: tuple[tuple[Outcome, int], ...]  # each with how many trials had its reason
+
+
+@dataclass(frozen=True)
+class Section:
+    anchor: str
+    entry: Entry
+    base: Config  # the winner, or else the nearest thing to one
+    progress: Markup | None
+    prediction: Markup | None
+    history: Markup | None
+    predicted: int
+    rank_correlation: float | None
+    importance: Importance | None
+    knobs: list[KnobRow]
+    maps: list[TileMap]
+    misses: dict[str, str]
+    anatomy: Anatomy | None
+    rebuild_failure: str | None
+    fates: list[Fate]
+
+
+def build_section(entry: Entry, anchor: str, workers: Workers) -> Section:
+    winner, timed = entry.winner, entry.standings
+    nearest = winner or next(iter([*timed, *filter(None, [entry.default]), *entry.trials]), None)
+    base = nearest.config if nearest else {}
+    importance = knob_importance(timed)
+    ranking = list(importance.shares) if importance else varied_knobs(timed)
+    rebuilder = Rebuilder(entry.task, entry.budget_bytes, workers)
+    knobs = rebuilder.knobs()
+    maps = tile_maps(entry, knobs, ranking, base, rebuilder)
+    # A CPU has none of the units that the timeline shows.
+    anatomy = rebuilder.anatomy(base) if winner and knobs and entry.key.target != "cpu" else None
+    predicted = [trial for trial in timed if trial.predicted_us]
+    return Section(
+        anchor=anchor,
+        entry=entry,
+        base=base,
+        progress=charts.progress_chart(entry, f"{anchor}-progress"),
+        prediction=charts.prediction_chart(entry, f"{anchor}-prediction"),
+        history=charts.history_chart(entry.nights, entry.task.timing.value, f"{anchor}-history"),
+        predicted=len(predicted),
+        rank_correlation=_rank_correlation(predicted),
+        importance=importance,
+        knobs=sorted((_knob_row(name, knobs, importance, timed, base) for name in ranking), key=_weight),
+        maps=maps,
+        misses=nearest_misses(maps, base, entry.budget_bytes) if winner else {},
+        anatomy=anatomy,
+        rebuild_failure=rebuilder.failure,
+        fates=_fates(entry.trials),
+    )
+
+
+def _knob_row(
+    name: str, knobs: Knobs | None, importance: Importance | None, timed: Sequence[Outcome], base: Config
+) -> KnobRow:
+    return KnobRow(
+        name=name,
+        description=knobs.by_name[name].description if knobs and name in knobs.by_name else "",
+        share=importance.shares[name] if importance else None,
+        rival=next((trial for trial in timed if trial.config.get(name) != base.get(name)), None),
+    )
+
+
+def _weight(row: KnobRow) -> tuple[float, float]:
+    """Shares that read the same go by what the knob's other values cost."""
+    return -round(row.share or 0, 2), -((row.rival and row.rival.time_us) or 0)
+
+
+def _rank_correlation(predicted: Sequence[Outcome]) -> float | None:
+    expected_us, times_us = [each.predicted_us for each in predicted], [each.time_us for each in predicted]
+    if len(predicted) < FEWEST_RANKED or len(set(expected_us)) == 1 or len(set(times_us)) == 1:
+        return None
+    return float(stats.spearmanr(expected_us, times_us).statistic)
+
+
+def _fates(trials: Sequence[Outcome]) -> list[Fate]:
+    fates = []
+    for status in Status:
+        # For VTCM, the nearest misses say most.
+        group = sorted(
+            (each for each in trials if each.status is status), key=lambda each: each.vtcm_bytes or 0
+        )
+        reasons = Counter(trial.reason for trial in group if trial.reason)
+        first = {trial.reason: trial for trial in reversed(group)}
+        ranked = list(reasons.items()) if status is Status.OVER_VTCM else reasons.most_common()
+        if group:
+            fates.append(Fate(status, len(group), tuple((first[why], n) for why, n in ranked[:MOST_REASONS])))
+    return fates
