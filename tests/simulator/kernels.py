@@ -1,0 +1,40 @@
+"""Kernels for the simulator's tests: bundled sketches, and hand-made ones whose packets are given."""
+
+from sketches.dtypes import DType
+from sketches.index import less
+from tuner.architecture import load_architecture
+from tuner.compiler.kernel import Address, Buffer, Call, DmaStart, DmaWait, If, Kernel, Loop, Place
+from tuner.compiler.routine import Routine
+from tuner.compiler.schedule import schedule
+from tuner.loading import load_task
+from tuner.simulator.trace import Trace
+from tuner.task_space import complete_config
+
+V75 = load_architecture("v75")
+TENSOR = Address(Buffer("tensor", DType.I8, 1 << 24, Place.TENSOR), 0)
+TILE = Address(Buffer("tile", DType.I8, 1 << 20, Place.VTCM), 0)
+_ROUTINE = Routine("work", (), (), (), ())
+
+
+def bundled_kernel(name, shape, arch="v75", **knobs):
+    task = load_task(name, shape, arch)
+    return schedule(task, complete_config(task, knobs))
+
+
+def work(packets, ddr_bytes=0, pointers=(), operations=0):
+    return Call(_ROUTINE, (packets,), pointers, (), operations, ddr_bytes)
+
+
+def load(width, rows=1, tag=0):
+    return DmaStart(tag, TILE, TENSOR, width, rows, 1 << 12, 1 << 12)
+
+
+def double_buffered(counter, trips, width, body):
+    prefetch = If(less(counter + 1, trips), (load(width, tag=(counter + 1) % 2),))
+    return load(width), Loop(counter, trips, (prefetch, DmaWait(counter % 2), *body))
+
+
+def trace_of(*body):
+    """A call's packets are its first count."""
+    kernel = Kernel("made_up", (), (TENSOR.buffer,), (TILE.buffer,), 8, body)
+    return Trace(kernel, lambda routine, counts: counts[0])

@@ -1,0 +1,97 @@
+"""Runs Hexagon code under qemu-hexagon, which has integer HVX and a packet counter."""
+
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tuner.compiler.hexagon import compile_object
+from tuner.compiler.kernel import Place
+from tuner.compiler.llvm import working_bytes
+
+_TOOLS = ("qemu-hexagon", "clang-22", "ld.lld-22")
+_MISSING = [tool for tool in _TOOLS if not shutil.which(tool)]
+needs_qemu = pytest.mark.skipif(bool(_MISSING), reason=f"{', '.join(_MISSING)} not installed")
+
+_RUNTIME = Path(__file__).with_name("runtime.c").read_text()
+_CLANG = ["clang-22", "--target=hexagon", "-mv73", "-G0", "-c"]
+_ALIGNED = "__attribute__((aligned(2048)))"
+
+
+def run_kernel(kernel, arch, inputs, folder):
+    """The real object's outputs, and the packets that QEMU counted inside its routines."""
+    (folder / "kernel.o").write_bytes(compile_object(kernel, arch))
+    sizes = [buffer.size_bytes for buffer in kernel.arguments]
+    names = [f"tensor{number}" for number in range(len(sizes))]
+    storage = "".join(
+        f"static char {name}[{size}] {_ALIGNED};" for name, size in zip(names, sizes, strict=True)
+    )
+    source = f"""
+        {storage}
+        static char vtcm[{working_bytes(kernel, Place.VTCM)} + 1] {_ALIGNED};
+        static char ddr[{working_bytes(kernel, Place.DDR)} + 1] {_ALIGNED};
+        void kernel(void *, void *, void *) __asm__("{kernel.name}");
+        static void experiment(void) {{
+            static void *tensors[] = {{{", ".join(names)}}};
+            for (int at = 0; at < sizeof vtcm; at++) vtcm[at] = 0x5A;
+            {"".join(f"receive({name}, sizeof {name});" for name in names)}
+            kernel(tensors, vtcm, ddr);
+            send_count();
+            {"".join(f"send({name}, sizeof {name});" for name in names)}
+        }}"""
+    given = [
+        inputs[tensor.name].tobytes() if tensor.name in inputs else b"\xa5" * size
+        for tensor, size in zip(kernel.tensors, sizes, strict=True)
+    ]
+    reply = _run(source, [routine.name for routine in kernel.routines], folder, b"".join(given))
+    arrays, at = {}, 4
+    for tensor, size in zip(kernel.tensors, sizes, strict=True):
+        arrays[tensor.name] = np.frombuffer(reply[at : at + size], tensor.dtype.numpy_name).reshape(
+            tensor.shape
+        )
+        at += size
+    return arrays, int.from_bytes(reply[:4], "little")
+
+
+def count_calls(assemblies, calls, folder):
+    """The packets of each (name, counts, number of pointers), with the vector instructions taken out.
+
+    This QEMU has no float HVX, and control flow needs none.
+    """
+    text = "".join(each.replace(".L", f".L{number}_") for number, each in enumerate(assemblies))
+    (folder / "kernel.s").write_text("\n".join(map(_without_vectors, text.splitlines())) + "\n")
+    _tool(*_CLANG, "kernel.s", cwd=folder)
+    body = ""
+    for name, counts, pointers in calls:
+        arguments = [*map(str, counts), *["(word)memory"] * pointers, *"0" * 24][:24]
+        body += f"__wrap_{name}({', '.join(arguments)}); send_count();\n"
+    source = f"static char memory[1 << 25] {_ALIGNED}; static void experiment(void) {{{body}}}"
+    return np.frombuffer(_run(source, {name for name, _, _ in calls}, folder, b""), "<u4").tolist()
+
+
+def _without_vectors(line):
+    code = line.partition("//")[0].strip()
+    if code.startswith(".attribute"):
+        return ""
+    if code.startswith(".") or not re.search(r"\b[vq]\d+\b|vmem", code):
+        return line
+    step = re.search(r"(if \(\S+\) )?.*vmemu?\((r\d+)\+\+#(-?\d+)", code)
+    return f"{step[1] or ''}{step[2]} = add({step[2]},#{int(step[3]) * 128})" if step else "nop"
+
+
+def _run(source, routines, folder, given):
+    (folder / "main.c").write_text(_RUNTIME + "".join(f"COUNTED({name})\n" for name in routines) + source)
+    _tool(*_CLANG, "-O1", "-ffreestanding", "-fno-builtin", "main.c", cwd=folder)
+    wraps = [f"--wrap={name}" for name in routines]
+    _tool("ld.lld-22", "-static", *wraps, "main.o", "kernel.o", "-o", "program", cwd=folder)
+    # This QEMU knows no core past v67 by name, and runs later integer code all the same.
+    return _tool("qemu-hexagon", "-cpu", "v67", "./program", cwd=folder, given=given)
+
+
+def _tool(*command, cwd, given=b""):
+    done = subprocess.run(command, cwd=cwd, input=given, capture_output=True, timeout=120)
+    assert done.returncode == 0, f"{command[0]} ended with {done.returncode}: {done.stderr.decode()[:2000]}"
+    return done.stdout

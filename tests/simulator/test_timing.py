@@ -1,0 +1,95 @@
+"""The simulator shows what is known of the hardware."""
+
+from dataclasses import replace
+
+import pytest
+
+from sketches.dtypes import DType
+from sketches.index import Var
+from tests.simulator.kernels import TILE, V75, bundled_kernel, double_buffered, load, trace_of, work
+from tuner.compiler.kernel import Address, Buffer, DmaWait, Fork, HmxMatmul, Loop, Place
+from tuner.simulator.features import features
+from tuner.simulator.simulate import simulate, simulate_trace
+
+THREAD = Var("thread", 0, 7)
+CUBE = {"M": 512, "N": 512, "K": 512}
+
+
+def run(*body, arch=V75):
+    return simulate_trace(trace_of(*body), arch)
+
+
+def test_a_small_kernel_against_arithmetic_by_hand():
+    round_numbers = {"clock_ghz": 1, "cycles_per_packet": 2, "call_cycles": 100, "dma_issue_cycles": 50}
+    dma = {"dma_read_gb_s": 10, "dma_start_us": 0.5, "dma_row_ns": 10}
+    arch = replace(V75, launch_us=1, fork_us=2, **round_numbers, **dma)
+    result = run(load(1000, rows=100), Fork(THREAD, 2, (work(1000 * THREAD + 1000),)), DmaWait(0), arch=arch)
+    assert result.dma_us == pytest.approx(0.5 + 10 + 1)
+    assert result.hvx_us == pytest.approx(4)
+    assert result.overhead_us == pytest.approx(1 + 0.05 + 2 + 0.1)
+    assert result.waiting_us == pytest.approx(11.5 - 6.1)
+    assert result.time_us == pytest.approx(1 + 0.05 + 11.5)
+    assert (result.bound, result.memory_roof_us) == ("DMA", pytest.approx(10))
+
+
+def test_threads_lose_on_tiny_work_and_win_on_large():
+    def gain(shape):
+        one, four = (simulate(bundled_kernel("matmul", shape, threads=n), V75).time_us for n in (1, 4))
+        return one / four
+
+    assert gain({"M": 32, "N": 64, "K": 8}) < 1
+    assert 2 < gain(CUBE) < 4
+
+
+def test_threads_beyond_the_contexts_gain_nothing():
+    assert run(Fork(THREAD, 8, (work(1000),))).hvx_us == run(Fork(THREAD, 4, (work(2000),))).hvx_us
+
+
+def test_double_buffering_gains_at_most_two_times():
+    k = Var("k", 0, 199)
+    gains = [
+        run(Loop(k, 200, (load(1 << 18), DmaWait(0), work(packets)))).time_us
+        / run(*double_buffered(k, 200, 1 << 18, (work(packets),))).time_us
+        for packets in (0, 100, 1000, 4000, 4400, 5000, 50_000)
+    ]
+    assert min(gains) >= 1
+    assert 1.9 < max(gains) <= 2
+
+
+def test_short_dma_rows_are_slow():
+    times = [run(load(width, (1 << 18) // width), DmaWait(0)).dma_us for width in (64, 2048, 1 << 18)]
+    assert times == sorted(times, reverse=True)
+    assert 6 < times[0] / times[2] < 10  # 8 on a v79
+
+
+def test_hexkl_is_mostly_layout_conversion():
+    result = run(HmxMatmul(TILE, TILE, TILE, 128, 256, 512))
+    assert result.bound == "HMX"
+    assert result.conversion_us > 0.95 * result.hmx_us
+    assert result.hmx_us == pytest.approx(1734, rel=0.05)  # as measured on a v75, and not fitted
+
+
+def test_tiles_in_ddr_cost_little_until_they_leave_l2():
+    def time_us(size):
+        tile = Address(Buffer("tile", DType.I8, size, Place.DDR), 0)
+        return run(work(4096, ddr_bytes=3 << 18, pointers=(tile,))).time_us
+
+    assert time_us(V75.l2_bytes) == pytest.approx(run(work(4096)).time_us, rel=0.05)
+    assert time_us(V75.l2_bytes + 1) > 10 * time_us(V75.l2_bytes)
+
+
+@pytest.mark.parametrize("name", ["matmul", "matmul_i8", "matmul_i16", "relu", "softmax"])
+def test_the_parts_add_up_and_nothing_beats_the_roofline(name):
+    result = simulate(bundled_kernel(name, None, threads=4, double_buffer=True), V75)
+    assert result.hvx_us + result.hmx_us + result.waiting_us + result.overhead_us == pytest.approx(
+        result.time_us
+    )
+    assert 0.05 < result.roofline_fraction <= 1
+
+
+def test_features_do_not_depend_on_timing_constants():
+    kernel = bundled_kernel("matmul", CUBE, double_buffer=True)
+    slow = replace(V75, clock_ghz=0.1, dma_read_gb_s=1, fork_us=100)
+    assert features(kernel, slow) == features(kernel, V75)
+    assert features(kernel, V75)["operations"] == pytest.approx(2 * 512**3, rel=0.01)
+    assert simulate(kernel, slow).time_us > 10 * simulate(kernel, V75).time_us
