@@ -1,5 +1,6 @@
 """The recorded tables that the search is judged on, and how a run over one is scored."""
 
+import itertools
 import sys
 from functools import cache
 from pathlib import Path
@@ -8,6 +9,8 @@ import numpy as np
 
 from search_spaces.recorded.reader import read_recording
 from search_spaces.recorded.recording import Recording
+from tuner.replay import replay
+from tuner.search.records import Settings, Stop
 
 ROOT = Path(__file__).resolve().parents[1]
 TABLES = ROOT.parent / "shared" / "data" / "tuning-spaces"
@@ -20,6 +23,20 @@ def recordings() -> dict[str, Recording]:
         print("Skipped: ../shared/data/tuning-spaces is absent.")
         sys.exit(0)
     return {path.name.removesuffix(".csv.gz"): read_recording(path) for path in paths}
+
+
+def our_times(recording: Recording, settings: Settings, history=(), stop_early=True) -> list[float | None]:
+    """The time of each measurement. Nothing after the optimum can change a score, so the run may end there."""
+
+    def watch(progress):
+        if stop_early and progress.best and progress.best.time_us == recording.optimum_us:
+            raise KeyboardInterrupt
+
+    result = replay(recording, settings, history=history, progress=watch)
+    times_us = [trial.time_us for trial in result.trials]
+    if result.stopped == Stop.INTERRUPTED and recording.optimum_us not in times_us:
+        raise KeyboardInterrupt
+    return times_us + [None] * (settings.trials - len(times_us))
 
 
 def curve(recording: Recording, times_us) -> np.ndarray:
@@ -39,6 +56,6 @@ def with_interval(scores) -> str:
 
 
 def print_table(header, rows) -> None:
-    for cells in (header, ["---"] * len(header), *rows):
-        print("| " + " | ".join(map(str, cells)) + " |")
+    for cells in itertools.chain([header, ["---"] * len(header)], rows):
+        print("| " + " | ".join(map(str, cells)) + " |", flush=True)
     print(flush=True)

@@ -7,14 +7,12 @@ keeps their scores in results/search-tables.json, prints the tables and draws re
 import json
 import sys
 import time
-from functools import partial
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from benchmarks.recorded import ROOT, curve, print_table, recordings, with_interval
+from benchmarks.recorded import ROOT, curve, our_times, print_table, recordings, with_interval
 from benchmarks.search_peers import kernel_tuner_times, tpe_times
-from tuner.replay import replay
 from tuner.search.records import Settings, Strategy
 
 SCORES = ROOT / "results" / "search-tables.json"
@@ -22,8 +20,11 @@ MEASUREMENTS = 200
 CHECKPOINTS = (25, 50, 100, 200)
 
 
-def our_times(recording, seed, count, **settings):
-    return [outcome.time_us for outcome in replay(recording, Settings(count, seed=seed, **settings)).trials]
+def _ours(**settings):
+    # The first seed runs to the end, to show what proposing costs.
+    return lambda recording, seed, count: our_times(
+        recording, Settings(count, seed=seed, **settings), (), seed > 0
+    )
 
 
 def _kernel_tuner(strategy):
@@ -32,9 +33,9 @@ def _kernel_tuner(strategy):
 
 # Each has a label, a number of seeds and a way to run it. The slowest peers get the fewest seeds.
 STRATEGIES = {
-    "model": ("sketch-tune", 20, partial(our_times, batch=1)),
-    "model4": ("sketch-tune, four in flight", 20, partial(our_times, batch=4)),
-    "random": ("Random", 20, partial(our_times, strategy=Strategy.RANDOM)),
+    "model": ("sketch-tune", 20, _ours(batch=1)),
+    "model4": ("sketch-tune, four in flight", 20, _ours(batch=4)),
+    "random": ("Random", 20, _ours(strategy=Strategy.RANDOM)),
     "tpe": ("Optuna TPE", 5, tpe_times),
     "genetic": ("Kernel Tuner genetic_algorithm", 20, _kernel_tuner("genetic_algorithm")),
     "annealing": ("Kernel Tuner dual_annealing", 20, _kernel_tuner("dual_annealing")),
@@ -48,14 +49,14 @@ def measure(strategy: str) -> dict:
     for name, recording in recordings().items():
         run(recording, 0, 25)  # loads libraries and builds the space, neither of which is proposing
         start_s = time.process_time()
-        curves[name] = np.array(
-            [curve(recording, run(recording, seed, MEASUREMENTS)) for seed in range(seeds)]
-        )
+        runs = [run(recording, 0, MEASUREMENTS)]
         cpu_s += time.process_time() - start_s
+        runs += [run(recording, seed, MEASUREMENTS) for seed in range(1, seeds)]
+        curves[name] = np.array([curve(recording, times_us) for times_us in runs])
         print(f"{strategy}: {name} done", file=sys.stderr)
     at = [checkpoint - 1 for checkpoint in CHECKPOINTS]
     return {
-        "cpu_ms_per_measurement": round(1000 * cpu_s / (len(curves) * seeds * MEASUREMENTS), 2),
+        "cpu_ms_per_measurement": round(1000 * cpu_s / (len(curves) * MEASUREMENTS), 2),
         "mean_curve": np.mean(list(curves.values()), axis=(0, 1)).round(4).tolist(),
         "at_checkpoints": {name: runs[:, at].round(4).tolist() for name, runs in curves.items()},
     }

@@ -1,5 +1,6 @@
-"""Configs as rows of numbers from 0 to 1, in which alike configs lie close together."""
+"""Configs as rows of numbers, in which alike configs lie close together."""
 
+import math
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from search_spaces.knobs import Config, Knob, KnobValue, is_number
-from search_spaces.lattice import Points
+from search_spaces.lattice import Lattice, Points
 
 Inputs: TypeAlias = NDArray[np.float32]
 Vector: TypeAlias = NDArray[np.float64]
@@ -18,8 +19,10 @@ POWER_OF_TWO = 0.425
 ALIGNMENT = 0.25
 SWITCH = 0.35
 WORD = 0.25
+BULK = 0.06
 
 ODD_SIZE_HANDICAP = 0.15  # for each size that is not a power of two
+BULK_HANDICAP = 0.05  # all sizes tiny wastes time on overhead, and all huge overflows something
 
 
 class _KnobColumns:
@@ -51,6 +54,10 @@ class _KnobColumns:
         return self._known[value]
 
     def _encode(self, value: KnobValue) -> list[float]:
+        is_bulky = self._numbers and self._numbers[0] > 0 and is_number(value) and value > 0
+        return [*self._place(value), math.log2(float(value)) if is_bulky else 0.0]
+
+    def _place(self, value: KnobValue) -> list[float]:
         if not self._numbers:
             return [float(value == word) for word in self.knob.values[-len(self.weights) :]]
         if not is_number(value):
@@ -73,25 +80,40 @@ def _twos(size: int) -> int:
 
 
 class Encoding:
-    def __init__(self, knobs: Sequence[Knob]) -> None:
-        self._columns = {at: _KnobColumns(knob) for at, knob in enumerate(knobs) if len(knob.values) > 1}
-        self.weights = np.array([weight for each in self._columns.values() for weight in each.weights])
-        self._odd = np.array(
-            [i == each.odd_column for each in self._columns.values() for i in range(len(each.weights))],
-            dtype=np.float32,
+    """The knobs' columns, then the bulk: the logarithm of the product of all sizes, standardised."""
+
+    def __init__(self, lattice: Lattice) -> None:
+        knobs = enumerate(lattice.space.knobs)
+        self._columns = {at: _KnobColumns(knob) for at, knob in knobs if len(knob.values) > 1}
+        self.weights = np.array(
+            [*(weight for each in self._columns.values() for weight in each.weights), BULK]
         )
+        odd = [i == each.odd_column for each in self._columns.values() for i in range(len(each.weights))]
+        self._odd = np.array(odd, dtype=np.float32)
+        self._bulk_mean, self._bulk_spread = 0.0, 1.0
+        bulk = self.points(lattice.sample(4096, np.random.default_rng(0)))[:, -1]
+        self._bulk_mean, self._bulk_spread = float(bulk.mean()), max(float(bulk.std()), 0.5)
 
     def points(self, points: Points) -> Inputs:
-        parts = [each.table[points[:, at]] for at, each in self._columns.items()]
-        return np.hstack([np.empty((len(points), 0), dtype=np.float32), *parts])
+        return self._joined(len(points), [each.table[points[:, at]] for at, each in self._columns.items()])
 
     def configs(self, configs: Sequence[Config]) -> Inputs:
-        rows = [
-            [number for each in self._columns.values() for number in each.row(config.get(each.knob.name))]
-            for config in configs
+        parts = [
+            np.array([each.row(config.get(each.knob.name)) for config in configs], dtype=np.float32)
+            for each in self._columns.values()
         ]
-        return np.array(rows, dtype=np.float32).reshape(len(configs), len(self.weights))
+        return self._joined(
+            len(configs), parts if configs else [each.table[:0] for each in self._columns.values()]
+        )
 
     def handicaps(self, inputs: Inputs) -> Inputs:
         """What is expected of each row before any measurement, in scores. Lower is better."""
-        return ODD_SIZE_HANDICAP * (inputs[:, : len(self._odd)] @ self._odd)
+        odd_sizes, bulk = inputs[:, : len(self._odd)] @ self._odd, inputs[:, len(self._odd)]
+        return np.asarray(ODD_SIZE_HANDICAP * odd_sizes + BULK_HANDICAP * bulk * bulk)
+
+    def _joined(self, count: int, parts: Sequence[Inputs]) -> Inputs:
+        """Each part ends with its knob's share of the bulk."""
+        bulk = sum((part[:, -1] for part in parts), np.zeros(count, dtype=np.float32))
+        return np.column_stack(
+            [*(part[:, :-1] for part in parts), (bulk - self._bulk_mean) / self._bulk_spread]
+        )

@@ -15,7 +15,7 @@ from scipy.special import ndtr
 from cost_models.encoding import Inputs, Vector
 
 # The standard deviations of the logarithms of the weights and of the noise, about their priors.
-WEIGHT_SPREAD = 0.5
+WEIGHT_SPREAD = 0.4
 NOISE_SPREAD = 1.0
 FIT_STEPS = 12
 _JITTER = 1e-4
@@ -66,7 +66,8 @@ class Posterior:
 
     def __init__(self, kernel: Kernel, pool: Inputs) -> None:
         self._weights, self._noise = kernel.weights.astype(np.float32), kernel.noise + _JITTER
-        self._pool = pool * self._weights
+        self._pool = np.asfortranarray(pool * self._weights)
+        self._pool_squares = _squares(self._pool)
         self._rows = self._pool[:0]
         self._factor = np.empty((0, 0))  # the rows' covariance is this times its transpose
         self._whitened = np.empty((0, len(pool)), dtype=np.float32)  # has spare rows, to grow into
@@ -77,22 +78,25 @@ class Posterior:
         rows = inputs * self._weights
         shared = min(len(rows), len(self._rows))
         kept = int(np.append((rows[:shared] == self._rows[:shared]).all(axis=1), False).argmin())
-        self._variance += np.square(self._whitened[kept : len(self._rows)]).sum(axis=0)
+        self._variance += _squares(self._whitened[kept : len(self._rows)].T)
         self._rows, new = rows, rows[kept:]
         factor = np.zeros((len(rows), len(rows)))
         factor[:kept, :kept] = self._factor[:kept, :kept]
         self._factor = factor
         if not len(new):
             return
-        covariance = _covariance(new.astype(np.float64), rows.astype(np.float64))
+        exact = rows.astype(np.float64)
+        covariance = _covariance(exact[kept:], exact, _squares(exact))
         links = self.whiten(covariance[:, :kept].T).T
         corner = np.linalg.cholesky(covariance[:, kept:] - links @ links.T + self._noise * np.eye(len(new)))
         factor[kept:, :kept], factor[kept:, kept:] = links, corner
-        unexplained = _covariance(new, self._pool) - links.astype(np.float32) @ self._whitened[:kept]
+        unexplained = _covariance(new, self._pool, self._pool_squares)
+        if kept:
+            unexplained -= links.astype(np.float32) @ self._whitened[:kept]
         self._reserve(len(rows), kept)
         whitened = self._whitened[kept : len(rows)]
         np.matmul(np.linalg.inv(corner).astype(np.float32), unexplained, out=whitened)
-        self._variance -= np.square(whitened).sum(axis=0)
+        self._variance -= _squares(whitened.T)
 
     def whiten(self, targets: Vector) -> Vector:
         """For the targets of the first so many rows: what each adds to those before it, in deviations."""
@@ -117,10 +121,20 @@ class Posterior:
             self._whitened = grown
 
 
-def _covariance(left: NDArray[Any], right: NDArray[Any]) -> NDArray[Any]:
-    squares = np.einsum("ij,ij->i", left, left)[:, None] + np.einsum("ij,ij->i", right, right)
-    distance = np.sqrt(3 * np.maximum(squares - 2 * left @ right.T, 0))
-    return np.asarray((1 + distance) * np.exp(-distance))
+def _covariance(left: NDArray[Any], right: NDArray[Any], right_squares: NDArray[Any]) -> NDArray[Any]:
+    """In place, because this is where a search spends most of its own time."""
+    distance: NDArray[Any] = (-6 * left) @ right.T
+    distance += 3 * right_squares
+    distance += 3 * _squares(left)[:, None]
+    np.sqrt(np.abs(distance, out=distance), out=distance)
+    decay = np.negative(distance)
+    distance += 1
+    distance *= np.exp(decay, out=decay)
+    return distance
+
+
+def _squares(rows: NDArray[Any]) -> NDArray[Any]:
+    return np.asarray(np.einsum("ij,ij->i", rows, rows))
 
 
 def expected_improvement(mean: Inputs, deviation: Inputs, best: float) -> Vector:

@@ -13,7 +13,8 @@ from search_spaces.knobs import Config
 from search_spaces.lattice import Points
 
 NOISE = 0.01
-ADVICE_WEIGHT = 0.1  # of an adviser's score as one more column, which lets it hold in some regions only
+ADVICE_WEIGHT = 0.2  # of an adviser's score as one more column, which lets it hold in some regions only
+FIRST_TRUST = 1.0  # shared among the advisers
 TRUST_SPREAD = 0.5
 FEWEST_TO_FIT = 5
 REFIT_GROWTH = 1.25
@@ -42,7 +43,7 @@ class KnobModel:
         self._encoding, self._advisers = encoding, advisers
         self._prior = Kernel(np.append(encoding.weights, [ADVICE_WEIGHT] * len(advisers)), NOISE)
         self._kernel = self._prior
-        self._trust = np.ones(len(advisers)) / max(1, len(advisers))
+        self._trust = _equal_trust(len(advisers))
         self._refit_at = FEWEST_TO_FIT
         self._dropped: set[int] = set()
         self._rows: Inputs = np.empty((0, len(self._prior.weights)), dtype=np.float32)
@@ -88,11 +89,8 @@ class KnobModel:
         if len(self._scores) < 2:
             mean = self._expected(pool)
             return Forecast(mean, posterior.deviation(), float(mean.min()))
-        self._weigh_advisers(posterior)
-        residuals = self._scores - self._expected(self._rows)
-        # Far from any measurement, expect the worst: most of a tuning space is bad.
-        level = residuals.max()
-        whitened = posterior.whiten(residuals - level)
+        level, self._trust = self._fit_trend(posterior)
+        whitened = posterior.whiten(self._scores - self._expected(self._rows) - level)
         mean = self._expected(pool) + np.float32(level) + posterior.mean(whitened)
         amplitude = np.float32(max(np.sqrt(np.mean(whitened**2)), 1e-3))
         return Forecast(mean, amplitude * posterior.deviation(), float(self._scores.min()))
@@ -112,16 +110,20 @@ class KnobModel:
         advice = rows[:, len(self._encoding.weights) :] @ self._trust.astype(np.float32)
         return self._encoding.handicaps(rows) + advice
 
-    def _weigh_advisers(self, posterior: Posterior) -> None:
-        """Generalised least squares for a constant and the weights, with a prior on the weights."""
-        count = len(self._advisers)
-        if not count:
-            return
+    def _fit_trend(self, posterior: Posterior) -> tuple[float, Vector]:
+        """Generalised least squares for a level and the advisers' weights, with a prior on the weights."""
+        count, advice = len(self._advisers), self._rows[:, len(self._encoding.weights) :]
         targets = self._scores - self._encoding.handicaps(self._rows)
-        columns = posterior.whiten(np.column_stack([targets, np.ones(len(targets)), self._rows[:, -count:]]))
+        columns = posterior.whiten(np.column_stack([targets, np.ones(len(targets)), advice]))
         design = np.vstack([columns[:, 1:], np.eye(count + 1)[1:] / TRUST_SPREAD])
-        wanted = np.append(columns[:, 0], np.full(count, 1 / count / TRUST_SPREAD))
-        self._trust = np.linalg.lstsq(design, wanted)[0][1:].clip(min=0)
+        wanted = np.append(columns[:, 0], _equal_trust(count) / TRUST_SPREAD)
+        trust = np.linalg.lstsq(design, wanted)[0][1:].clip(min=0)
+        ones = columns[:, 1]
+        return float(ones @ (columns[:, 0] - columns[:, 2:] @ trust) / (ones @ ones)), trust
+
+
+def _equal_trust(count: int) -> Vector:
+    return np.full(count, FIRST_TRUST / max(1, count))
 
 
 def _least_useful(scores: Vector) -> set[int]:

@@ -67,7 +67,8 @@ class Lattice:
         if self.space.listed is None:
             return points
         known, wanted = self._listed_hashes, self.hashes(points)
-        return points[known[np.searchsorted(known, wanted).clip(max=len(known) - 1)] == wanted]
+        found = known[np.searchsorted(known, wanted).clip(max=len(known) - 1)] == wanted
+        return points.compress(found, axis=0)
 
     def sample(self, count: int, rng: np.random.Generator) -> Points:
         """Uniform, with repeats."""

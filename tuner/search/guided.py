@@ -17,7 +17,7 @@ from search_spaces.space import Space
 from tuner.outcome import Outcome
 from tuner.search.evaluator import Candidate
 from tuner.search.evidence import Evidence, Lessons
-from tuner.search.pool import Pool, promising_points
+from tuner.search.pool import Pool, distinct, promising_points
 from tuner.search.proposer import LISTABLE, Proposer
 
 OPENING = 5  # random configs, before there is anything to learn from
@@ -31,7 +31,7 @@ MOST_REFUSALS = 400  # by the space, for one proposal
 class ModelProposer(Proposer):
     def __init__(self, space: Space, seed: int, history: Sequence[History]) -> None:
         super().__init__(space, seed)
-        self._encoding = Encoding(space.knobs)
+        self._encoding = Encoding(self.lattice)
         history = nearest(history) if space.points > 1 else []
         self._advisers = [Adviser(each, self._encoding) for each in history]
         self._model = KnobModel(self._encoding, self._advisers)
@@ -55,7 +55,7 @@ class ModelProposer(Proposer):
         if count == 0 or self.space.points <= 1:
             return super().propose(count)
         lessons = self._evidence.lessons()
-        if self._advisers or (len(lessons.rows) >= OPENING and any(lessons.times_us)):
+        if self._is_ready(lessons):
             self._model.learn(lessons.rows, lessons.times_us)
             configs = self._best_of(self._pool(lessons), count)
         else:
@@ -92,6 +92,11 @@ class ModelProposer(Proposer):
             self._admissions.learn(self._encoding.configs([config])[0], admitted)
         return admitted
 
+    def _is_ready(self, lessons: Lessons) -> bool:
+        if self._advisers:
+            return len(lessons.rows) > 0  # one config that no history chose, to compare theirs with
+        return len(lessons.rows) >= OPENING and any(lessons.times_us)
+
     def _opening(self, count: int) -> list[Config]:
         points = self.lattice.sample(256 * count, self.rng)
         handicaps = OPENING_BIAS * self._encoding.handicaps(self._encoding.points(points))
@@ -103,7 +108,7 @@ class ModelProposer(Proposer):
 
     def _pool(self, lessons: Lessons) -> Pool:
         if self.space.points <= LISTABLE:
-            self._whole = self._whole or self._pool_of(self.lattice.everything)
+            self._whole = self._whole or self._pool_of(distinct(self.lattice, [self.lattice.everything]))
             return self._whole
 
         def worth(points: Points) -> Vector:
@@ -163,5 +168,6 @@ class ModelProposer(Proposer):
 
     def _worth(self, pool: Pool, improvement: Vector) -> Vector:
         """Negative for the configs that are taken."""
-        chances = self._admissions.chances(pool.rows[:, : len(self._encoding.weights)])
-        return np.where(np.isin(pool.hashes, self._taken_hashes), -1, improvement * chances)
+        worth = improvement * self._admissions.chances(pool.rows[:, : len(self._encoding.weights)])
+        worth[pool.positions(self._taken_hashes)] = -1
+        return worth

@@ -1,6 +1,6 @@
 """The configs that the model looks at when it makes a proposal."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,21 +20,26 @@ KEPT_PER_CLIMB = 300
 class Pool:
     points: Points
     rows: Inputs  # as the model takes them
-    hashes: NDArray[np.int64]
+    hashes: NDArray[np.int64]  # in increasing order
+
+    def positions(self, hashes: Sequence[int]) -> NDArray[np.intp]:
+        """Of those that are here."""
+        found = np.searchsorted(self.hashes, hashes).clip(max=len(self.hashes) - 1)
+        return found[self.hashes[found] == hashes]
 
 
 def promising_points(
     lattice: Lattice, leaders: Points, worth: Callable[[Points], Vector], rng: np.random.Generator
 ) -> Points:
     """For a space too large to list: random points, the leaders' relatives, and what lies uphill of those."""
-    near = _distinct(lattice, [leaders, *map(lattice.neighbours, leaders)])
-    points = _distinct(lattice, [near, lattice.sample(SAMPLED, rng), _offspring(lattice, leaders, rng)])
+    near = distinct(lattice, [leaders, *map(lattice.neighbours, leaders)])
+    points = distinct(lattice, [near, lattice.sample(SAMPLED, rng), _offspring(lattice, leaders, rng)])
     kept = [near]
     for _ in range(CLIMBS):
         best = points[np.argsort(-worth(points), kind="stable")]
         kept.append(best[:KEPT_PER_CLIMB])
-        points = _distinct(lattice, [best[:CLIMBERS], *map(lattice.neighbours, best[:CLIMBERS])])
-    return _distinct(lattice, [*kept, points])
+        points = distinct(lattice, [best[:CLIMBERS], *map(lattice.neighbours, best[:CLIMBERS])])
+    return distinct(lattice, [*kept, points])
 
 
 def _offspring(lattice: Lattice, leaders: Points, rng: np.random.Generator) -> Points:
@@ -47,6 +52,7 @@ def _offspring(lattice: Lattice, leaders: Points, rng: np.random.Generator) -> P
     return lattice.existing(((children + moves) % lattice.sizes).astype(np.int32))
 
 
-def _distinct(lattice: Lattice, groups: list[Points]) -> Points:
+def distinct(lattice: Lattice, groups: list[Points]) -> Points:
+    """In the order of their hashes."""
     points = np.vstack(groups)
     return points[np.unique(lattice.hashes(points), return_index=True)[1]]

@@ -1,0 +1,124 @@
+"""The default search on the bundled matmul, against the best that 2,000 measurements find, on `sim`.
+
+It compiles and simulates in this process, with the workers' own functions, and remembers each config's
+outcome so that the strategies share the cost.
+"""
+
+import time
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from benchmarks.recorded import print_table
+from cost_models.history import History, Result
+from search_spaces.knobs import config_key
+from tuner.loading import load_task
+from tuner.outcome import CandidateFailure, Outcome, Status
+from tuner.search.loop import search
+from tuner.search.records import Settings, Strategy
+from tuner.targets.sim import SimTarget
+from tuner.task_space import task_space
+from tuner.workers import jobs
+
+SEEDS = 5
+# M, N, K; the VTCM budget; the knobs that are fixed; and the task whose results are its history.
+TASKS = {
+    "1024³": ((1024, 1024, 1024), None, {}, "512 x 768 x 2048"),
+    "1024³, 256 KiB": ((1024, 1024, 1024), "256KiB", {}, None),
+    "512 x 768 x 2048": ((512, 768, 2048), None, {}, "1024³"),
+    "300 x 1000 x 520, 1 MiB, no HexKL": ((300, 1000, 520), "1MiB", {"hexkl": False}, "1024³"),
+}
+# Between them, 2,000 measurements each. TPE is left out: at that length it proposes for several minutes.
+YARDSTICKS = (Strategy.RANDOM, Strategy.MODEL)
+
+
+class Simulated:
+    noisy = False
+
+    def __init__(self, name: str):
+        sizes, vtcm, fixed, _ = TASKS[name]
+        self.task = load_task(
+            "matmul.sketch", dict(zip("MNK", sizes, strict=True)), "v75", vtcm, lambda _: None
+        )
+        self.space = task_space(self.task, fixed).space
+        self.known, self.compiling_s = {}, 0.0
+
+    def prepare(self, configs):
+        start_s = time.process_time()
+        for config in configs:
+            if config_key(config) not in self.known:
+                self.known[config_key(config)] = self._compile(config)
+        self.compiling_s += time.process_time() - start_s
+        return [self.known[config_key(config)][0] for config in configs]
+
+    def measure(self, candidates, predicted_us):
+        times_us = (self.known[config_key(each.config)][1] for each in candidates)
+        return [Outcome(each.config, Status.MEASURED, time_us=next(times_us)) for each in candidates]
+
+    def verify(self, outcome):
+        return replace(outcome, verified=True)  # only times are compared here
+
+    def record(self, outcome):
+        pass
+
+    def _compile(self, config):
+        try:
+            compiled = jobs.compile_candidate(self.task, SimTarget(), config, None, Path())
+        except CandidateFailure as failure:
+            return Outcome(config, failure.status, failure.reason), None
+        if isinstance(compiled, Outcome):
+            return compiled, None
+        return compiled.candidate, jobs.time_build(
+            self.task, SimTarget(), compiled.build, None, Path()
+        ).samples_us[0]
+
+
+simulated = cache(Simulated)
+
+
+@cache
+def cold(name: str, seed: int):
+    """The result, and the CPU seconds that the search took for itself."""
+    bench = simulated(name)
+    start_s = time.process_time() - bench.compiling_s
+    result = search(bench.space, bench, Settings(seed=seed))
+    return result, time.process_time() - bench.compiling_s - start_s
+
+
+def warm(name: str, source: str, seed: int):
+    timed = (trial for trial in cold(source, seed)[0].trials if trial.status != Status.SKIPPED)
+    history = History(source, tuple(Result(each.config, each.time_us, each.features) for each in timed))
+    bench = simulated(name)
+    return search(bench.space, bench, Settings(measurements=15, seed=seed), history=[history])
+
+
+def excess(results, best_us: float) -> str:
+    over = [result.best.time_us / best_us - 1 for result in results]
+    return f"{sum(over) / len(over):.1%}, {max(over):.1%}"
+
+
+def row(name: str) -> list[str]:
+    bench, source = simulated(name), TASKS[name][3]
+    long = [search(bench.space, bench, Settings(2000, 2000, each, SEEDS, batch=32)) for each in YARDSTICKS]
+    runs, cpu_s = zip(*(cold(name, seed) for seed in range(SEEDS)), strict=True)
+    warmed = [warm(name, source, seed) for seed in range(SEEDS)] if source else []
+    best_us = min(result.best.time_us for result in (*long, *runs, *warmed))
+    return [
+        name,
+        f"{best_us:.1f}",
+        *(f"{result.best.time_us / best_us - 1:.1%}" for result in long),
+        excess(runs, best_us),
+        f"{excess(warmed, best_us)} (from {source})" if source else "",
+        f"{sum(run.rank_correlation for run in runs) / SEEDS:.2f}",
+        f"{sum(cpu_s) / SEEDS:.1f}",
+    ]
+
+
+def main() -> None:
+    header = ["Task", "Best known, simulated us", *(f"{each}, 2,000 timed" for each in YARDSTICKS)]
+    header += ["Default, 60 timed: mean, worst", "With history, 15 timed", "Rank correlation", "Search CPU s"]
+    print_table(header, map(row, TASKS))
+
+
+if __name__ == "__main__":
+    main()
