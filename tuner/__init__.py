@@ -10,22 +10,30 @@ if TYPE_CHECKING:
     from sketches.errors import InputError as InputError
     from tuner.api import measure as measure
     from tuner.api import tune as tune
+    from tuner.deploy.picking import NoConfig as NoConfig
+    from tuner.deploy.picking import Pick as Pick
+    from tuner.deploy.picking import lookup as lookup
     from tuner.errors import RunError as RunError
     from tuner.outcome import Outcome as Outcome
     from tuner.outcome import Status as Status
     from tuner.outcome import Timing as Timing
     from tuner.results import Tuning as Tuning
+    from tuner.store.frame import read_results as read_results
     from tuner.targets.registry import TargetSettings as TargetSettings
 
 _MODULES = {
     "InputError": "sketches.errors",
+    "NoConfig": "tuner.deploy.picking",
     "Outcome": "tuner.outcome",
+    "Pick": "tuner.deploy.picking",
     "RunError": "tuner.errors",
     "Status": "tuner.outcome",
     "TargetSettings": "tuner.targets.registry",
     "Timing": "tuner.outcome",
     "Tuning": "tuner.results",
+    "lookup": "tuner.deploy.picking",
     "measure": "tuner.api",
+    "read_results": "tuner.store.frame",
     "tune": "tuner.api",
 }
 __all__ = list(_MODULES)

@@ -105,6 +105,12 @@ def load_architecture(name_or_path: str | Path) -> Architecture:
     return _read(path)
 
 
+def is_arch(name: str, spelling: str) -> bool:
+    """As `--arch` takes it: `v75`, `V75`, `75`, or the file that an architecture is named after."""
+    stem = spelling.rpartition("/")[2].removesuffix(".toml")
+    return name in (spelling, stem, "v" + spelling.lower().removeprefix("v"))
+
+
 def architecture_toml(arch: Architecture, sources: Mapping[str, str]) -> str:
     """A complete file, which does not depend on the built-in ones and so outlives changes to them."""
     lines = []

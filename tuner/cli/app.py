@@ -28,6 +28,11 @@ COMMANDS = {
     "explain": "explain:explain",
     "calibrate": "calibrate:calibrate",
     "report": "report:report",
+    "refresh": "refresh:refresh",
+    "export": "export:export",
+    "lookup": "lookup:lookup",
+    "tradeoff": "tradeoff:tradeoff",
+    "store": "store:store",
     "doctor": "doctor:doctor",
 }
 

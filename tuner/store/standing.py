@@ -8,10 +8,19 @@ from tuner.store.records import Limits, Row, canonical
 
 
 def latest(rows: Iterable[Row]) -> list[Row]:
-    """The last row of each config, in the order of those rows."""
+    """The last row of each config, in the order of those rows.
+
+    A command that ran at the same time, or on another machine, may know less than an earlier row says.
+    Its rows take away neither a time nor a check.
+    """
     by_config: dict[str, Row] = {}
     for row in rows:
         config = canonical(row.outcome.config)
+        if (old := by_config.get(config)) and old.outcome.status is Status.MEASURED:
+            if row.outcome.status is Status.SKIPPED:
+                continue
+            if old.outcome.verified and row.outcome.time_us and old.limits.checks_like(row.limits):
+                row = replace(row, outcome=replace(row.outcome, verified=True))
         by_config.pop(config, None)
         by_config[config] = row
     return list(by_config.values())

@@ -1,0 +1,127 @@
+"""`sketch-tune export`."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sketches.errors import InputError
+from tuner.cli import options as opt
+from tuner.cli.output import note, print_json, say, write_output
+from tuner.cli.store import OnlyArch, OnlyShape, Which
+
+if TYPE_CHECKING:
+    from tuner.bench import Conditions
+    from tuner.deploy.choice import Choice
+
+Output = Annotated[Path, typer.Option("-o", "--output", metavar="OUT", help="The bundle to write, as JSON.")]
+Target = Annotated[
+    str | None, typer.Option("--target", metavar="NAME", help="Only this target. [default: all but cpu]")
+]
+Mlir = Annotated[Path | None, typer.Option("--mlir", metavar="DIR", help="Also write each winner's MLIR.")]
+Header = Annotated[
+    Path | None, typer.Option("--header", metavar="FILE.h", help="Also write C dispatch functions.")
+]
+Schema = Annotated[
+    Path | None, typer.Option("--schema", metavar="FILE", help="Also write the bundle's JSON Schema.")
+]
+Fewest = Annotated[
+    str | None,
+    typer.Option(
+        "--fewest", metavar="5%", help="Use the fewest configs that keep each shape within this of its best."
+    ),
+]
+
+
+def export(
+    output: Output,
+    which: Which = None,
+    shape: OnlyShape = None,
+    arch: OnlyArch = None,
+    target: Target = None,
+    mlir: Mlir = None,
+    header: Header = None,
+    schema: Schema = None,
+    fewest: Fewest = None,
+    measure_command: opt.MeasureCommand = None,
+    devices: opt.Devices = None,
+    hexagon_python: opt.HexagonPython = None,
+    reference: opt.Reference = None,
+    results: opt.Results = opt.DEFAULT_RESULTS,
+    as_json: opt.Json = False,
+) -> None:
+    """Write the tuned configs as a bundle, for deployment."""
+    from tuner.deploy.bundle import schema_bytes
+    from tuner.deploy.choice import choose
+    from tuner.deploy.exporting import build, make_bundle, mlir_files
+    from tuner.errors import RunError
+    from tuner.store.listing import find_tasks
+    from tuner.store.store import FILE_NAME, Store
+
+    def conditions(choice: Choice) -> Conditions:
+        from tuner.bench import Conditions
+        from tuner.targets.registry import TargetSettings
+        from tuner.verify import Checking
+
+        name, limits = choice.stored.key.target, choice.best.run.limits
+        boards = tuple(devices or ()) if name in ("device", "command") else ()
+        checking = Checking(reference if limits.reference else None, limits.tolerance)
+        return Conditions(
+            TargetSettings(name, measure_command, boards, hexagon_python), checking, limits.timeout_s
+        )
+
+    tolerance = None if fewest is None else _percentage(fewest)
+    if fewest is None and (measure_command or devices or hexagon_python or reference):
+        raise InputError("Only --fewest times and checks configs. Add it, or drop the flags for doing so.")
+    named = [path.resolve() for path in (results / FILE_NAME, output, header, schema, mlir) if path]
+    if len(set(named)) < len(named):
+        raise InputError("Give each output a path of its own, apart from the store.")
+    with Store(results) as store:
+        tasks = find_tasks(store, which or (), opt.parse_shape(shape), arch, target)
+        if target is None and any(task.key.target == "cpu" for task in tasks):
+            note("note: times on cpu say nothing about Hexagon, so they are left out without --target cpu")
+            tasks = [task for task in tasks if task.key.target != "cpu"]
+        built = build(choose(store, tasks, note), note)
+    if not built:
+        raise RunError(f"{results} has no verified config to export. Tune a sketch first.")
+    if tolerance is not None:
+        from tuner.deploy.fewest import fewest as fewest_configs
+
+        with Store(results, write=True) as store:
+            choices = fewest_configs([choice for choice, _ in built], tolerance, store, conditions, note)
+        built = build(choices, note)
+
+    bundle = make_bundle(built)
+    files = {output: bundle.to_bytes()}
+    if header is not None:
+        from tuner.deploy.header import c_header
+
+        files[header] = c_header(bundle).encode()
+    if schema is not None:
+        files[schema] = schema_bytes()
+    if mlir is not None:
+        files |= {mlir / name: text.encode() for name, text in mlir_files(built)}
+    for path, content in files.items():
+        write_output(path, content)
+    if as_json:
+        print_json({"entries": len(built), "sketches": list(bundle.sketches), "files": list(map(str, files))})
+        return
+    for name, tuned in bundle.sketches.items():
+        kinds = [entry.timing for entry in tuned.entries]
+        say(f"{name}: " + ", ".join(f"{kinds.count(kind)} with {kind} times" for kind in sorted(set(kinds))))
+    places = ", ".join(str(path) for path in (output, header, schema, mlir) if path)
+    say(f"Wrote {places}. Next: `sketch-tune lookup {output} NAME --shape ...`.")
+
+
+def _percentage(text: str) -> float:
+    """The sign is required: a bare 0.1 could be a tenth or a thousandth."""
+    try:
+        value = float(text.strip().removesuffix("%"))
+    except ValueError:
+        value = math.nan
+    if not 0 <= value < math.inf or (value and not text.strip().endswith("%")):
+        raise InputError(f"--fewest takes a percentage with its sign, such as 5%, not {text!r}.")
+    return value / 100

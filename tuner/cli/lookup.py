@@ -1,0 +1,49 @@
+"""`sketch-tune lookup`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tuner.cli import options as opt
+from tuner.cli.output import Exit, format_config, note, print_json, print_table, say
+from tuner.units import format_bytes, format_time
+
+_TUNED = "[default: what it was tuned for]"
+
+
+def lookup(
+    bundle: Annotated[Path, typer.Argument(metavar="BUNDLE", help="A file that `export` wrote.")],
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The name after `sketch`.")],
+    shape: opt.Shape = None,
+    arch: Annotated[
+        str | None, typer.Option("--arch", metavar="NAME", help=f"The architecture. {_TUNED}")
+    ] = None,
+    vtcm: Annotated[str | None, typer.Option("--vtcm", metavar="SIZE", help=f"The budget. {_TUNED}")] = None,
+    as_json: opt.Json = False,
+) -> None:
+    """Pick the config for a shape from a bundle."""
+    from tuner.deploy import picking
+
+    try:
+        pick = picking.lookup(bundle, name, shape=opt.parse_shape(shape), arch=arch, vtcm=vtcm, notify=note)
+    except picking.NoConfig as error:
+        note(f"error: {error}")
+        if as_json:
+            nothing = {"config": None, "vtcm_bytes": None, "exact": False}
+            print_json({"ok": False, "error": str(error), "diagnostics": [], **nothing})
+        raise typer.Exit(Exit.FAILED) from None
+    if as_json:
+        print_json(pick.to_json())
+        return
+    say(f"{pick.sketch} at {format_config(pick.shape) or 'its fixed shape'}, for {pick.arch}\n")
+    rows = [
+        ("config", format_config(pick.config)),
+        ("VTCM", f"{format_bytes(pick.vtcm_bytes)} of {format_bytes(pick.vtcm_budget_bytes)}"),
+    ]
+    if pick.time_us is not None:
+        rows += [("time", f"{format_time(pick.time_us)} {pick.timing}"), ("output", "verified at this shape")]
+    else:
+        origin = f"tuned at {format_config(pick.tuned_shape)}"
+        rows.append(("output", f"unverified at this shape ({origin}); `sketch-tune measure --set` checks it"))
+    print_table(rows, indent="  ")

@@ -1,0 +1,120 @@
+"""`sketch-tune refresh`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sketches.errors import InputError
+from tuner.cli import options as opt
+from tuner.cli.output import Exit, note, print_json, print_table, say, write_output
+from tuner.units import format_time
+
+if TYPE_CHECKING:
+    from tuner.refresh.records import Report
+
+SUMMARY_NAME = "refresh.md"
+
+Manifest = Annotated[Path, typer.Argument(metavar="MANIFEST", help="A TOML file that lists the tasks.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what each task needs, and do none of it.")]
+Summary = Annotated[
+    Path | None,
+    typer.Option("--summary", metavar="FILE", help=f"The Markdown summary. [default: DIR/{SUMMARY_NAME}]"),
+]
+Target = Annotated[str | None, typer.Option("--target", metavar="NAME", help="For every task: the target.")]
+Trials = Annotated[int | None, typer.Option("--trials", metavar="N", min=1, help="For every task: trials.")]
+Seed = Annotated[int | None, typer.Option("--seed", metavar="N", help="For every task: the seed.")]
+MaxAge = Annotated[
+    int | None,
+    typer.Option("--max-age", metavar="DAYS", min=0, help="For every task: search again after this long."),
+]
+
+
+def refresh(
+    manifest: Manifest,
+    time_budget: opt.TimeBudget = None,
+    dry_run: DryRun = False,
+    summary: Summary = None,
+    target: Target = None,
+    trials: Trials = None,
+    measurements: opt.Measurements = None,
+    seed: Seed = None,
+    max_age: MaxAge = None,
+    measure_command: opt.MeasureCommand = None,
+    devices: opt.Devices = None,
+    hexagon_python: opt.HexagonPython = None,
+    timeout: opt.Timeout = None,
+    workers: opt.Workers = None,
+    ray_address: opt.RayAddress = None,
+    results: opt.Results = opt.DEFAULT_RESULTS,
+    as_json: opt.Json = False,
+) -> None:
+    """Tune what is new or stale in a manifest: the nightly job."""
+    from tuner.bench import Conditions
+    from tuner.cli.search_view import search_progress
+    from tuner.refresh.manifest import read_manifest
+    from tuner.refresh.night import Night
+    from tuner.refresh.records import Change
+    from tuner.refresh.summary import markdown
+    from tuner.search.records import Settings
+    from tuner.targets.registry import TargetSettings
+    from tuner.workers.dispatch import Workers
+
+    # These check the flags, so that a bad one is not blamed on the manifest.
+    Settings(measurements=measurements, seed=seed or 0, time_budget_s=time_budget)
+    Conditions(TargetSettings(target or "sim", devices=tuple(devices or ())), timeout_s=timeout)
+    flags = {
+        "target": target,
+        "trials": trials,
+        "measurements": measurements,
+        "seed": seed,
+        "max_age_days": max_age,
+        "measure_command": measure_command,
+        "devices": devices,
+        "hexagon_python": hexagon_python,
+        "timeout": timeout,
+    }
+    entries = read_manifest(manifest, {key: value for key, value in flags.items() if value is not None})
+    if summary is not None and (summary.is_dir() or summary.suffix in (".toml", ".sketch", ".sqlite")):
+        raise InputError(f"--summary {summary} is not a Markdown file. Give a name such as {SUMMARY_NAME}.")
+    with Workers(workers, ray_address, note) as pool, search_progress() as progress:
+        report = Night(entries, pool, note, progress).run(results, time_budget, dry_run)
+    if summary is None and not dry_run:
+        summary = results / SUMMARY_NAME
+    if summary is not None:
+        write_output(summary, markdown(report).encode(), [manifest])
+    if as_json:
+        print_json(report.to_json())
+    else:
+        _print_report(report, summary)
+    if report.interrupted:
+        note("Interrupted. Every finished trial is stored, and the same command carries on from there.")
+        raise typer.Exit(Exit.INTERRUPTED)
+    if failed := [task.reason for task in report.tasks if task.outcome is Change.FAILED]:
+        for reason in dict.fromkeys(failed):
+            note(f"error: {reason}")
+        raise typer.Exit(Exit.FAILED)
+
+
+def _print_report(report: Report, summary: Path | None) -> None:
+    from tuner.refresh.night import title
+    from tuner.refresh.records import Action, Change
+
+    table = []
+    for task in report.tasks:
+        winner, word = task.after or task.before, task.outcome.value
+        if report.dry_run and task.action is not Action.NONE:
+            word = f"would {task.action.value}"
+        time = f"{format_time(winner.time_us)} {task.timing}" if winner else ""
+        reason = "see the error below" if task.outcome is Change.FAILED else task.reason
+        table.append((word, title(task), time, reason))
+    print_table(table)
+    say()
+    if report.dry_run:
+        say("A dry run: nothing was measured or stored.")
+    else:
+        say(f"Tasks: {report.counts()}. Measurements: {sum(task.measurements for task in report.tasks):,}.")
+    if summary is not None:
+        say(f"The summary is in {summary}.")

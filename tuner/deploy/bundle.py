@@ -1,0 +1,132 @@
+"""The bundle, format 1. Its JSON Schema is made from these models, so the two cannot disagree."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from search_spaces.knobs import KnobValue
+from sketches.errors import InputError
+from sketches.limits import MAX_INTEGER
+from sketches.text import read_text
+from tuner.architecture import Architecture, load_architecture
+
+FORMAT = 1
+MAX_FILE_BYTES = 256 << 20
+# Where several targets have a winner for one task, the earlier one's is taken.
+TARGET_RANKS = ("device", "command", "hexagon-sim", "sim", "cpu")
+
+Size = Annotated[int, Field(ge=1, le=MAX_INTEGER)]
+Microseconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+class _Model(BaseModel):
+    # Unknown fields are passed over, so that a later release may add some within this format.
+    model_config = ConfigDict(frozen=True, strict=True)
+
+
+class Provenance(_Model):
+    """Where a config's time came from."""
+
+    target: str
+    target_identity: dict[str, str] = Field(description="The simulator's version, the board's model...")
+    compiler: str = Field(description="The version of sketch-tune's compiler that built what was timed")
+    reference: str | None = Field(description="The function it was checked against; null for the interpreter")
+    tolerance: float | None = Field(description="Null for the default of the element type")
+    task: str = Field(description="The id that `sketch-tune store show` takes")
+    run: str
+    timed_at: str = Field(description="UTC, as in 2026-01-31T23:59:59Z")
+
+
+class Entry(_Model):
+    """A config whose output has matched the reference at this shape."""
+
+    arch: str = Field(description="A key of `architectures`")
+    shape: dict[str, Size]
+    vtcm_budget_bytes: Size
+    config: dict[str, KnobValue]
+    hexagon_options: dict[str, bool | int | str] = Field(description="Fields of HexagonOptions to set")
+    function: str = Field(description="The kernel's name in its MLIR")
+    vtcm_bytes: int = Field(ge=0)
+    time_us: Microseconds
+    timing: Literal["simulated", "measured"]
+    provenance: Provenance
+
+    @property
+    def rank(self) -> int:
+        return target_rank(self.provenance.target)
+
+
+class Tuned(_Model):
+    """A sketch and its configs."""
+
+    source: str = Field(description="The sketch's text, from which VTCM is worked out at other shapes")
+    entries: list[Entry] = Field(min_length=1)
+
+
+class Hardware(_Model):
+    """What the compiler may use of an architecture."""
+
+    version: int
+    vtcm_bytes: Size
+    hvx_contexts: Size
+    hexkl: bool
+
+    def architecture(self, name: str) -> Architecture:
+        """Good for compiling only: the simulator's constants are not in a bundle."""
+        return load_architecture("v75").with_constants({"name": name, **self.model_dump()})
+
+
+class Bundle(_Model):
+    """Tuned configs, as `sketch-tune export` writes them."""
+
+    format: Literal[1]
+    architectures: dict[str, Hardware]
+    sketches: dict[str, Tuned] = Field(description="By the name after `sketch`")
+
+    def to_bytes(self) -> bytes:
+        return _json_bytes(self.model_dump())
+
+
+def target_rank(target: str) -> int:
+    """A target of the user's own counts as a command does."""
+    return TARGET_RANKS.index(target if target in TARGET_RANKS else "command")
+
+
+def schema_bytes() -> bytes:
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    return _json_bytes(dialect | Bundle.model_json_schema())
+
+
+def read_bundle(path: str | Path) -> Bundle:
+    advice = "`sketch-tune export` writes one."
+    try:
+        data = json.loads(read_text(path, MAX_FILE_BYTES))
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{path}:{error.lineno}: not a bundle, as it is not JSON ({error.msg}). {advice}"
+        ) from None
+    except (ValueError, RecursionError):
+        raise InputError(f"{path}: not a bundle: its numbers or nesting are too large. {advice}") from None
+    if not isinstance(data, dict) or type(data.get("format")) is not int:
+        raise InputError(f"{path}: not a bundle, as it states no format. {advice}")
+    if data["format"] > FORMAT:
+        raise InputError(
+            f"{path} has format {data['format']}, from a newer sketch-tune; this one reads format {FORMAT}."
+            " Upgrade sketch-tune."
+        )
+    try:
+        bundle = Bundle.model_validate(data)
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"]))
+        raise InputError(f"{path}: not a sound bundle: {where}: {first['msg']}. {advice}") from None
+    used = {entry.arch for tuned in bundle.sketches.values() for entry in tuned.entries}
+    if missing := sorted(used - bundle.architectures.keys()):
+        raise InputError(f"{path}: not a sound bundle: it does not describe {missing[0]!r}. {advice}")
+    return bundle
+
+
+def _json_bytes(data: dict[str, Any]) -> bytes:
+    return (json.dumps(data, indent=2, allow_nan=False) + "\n").encode()

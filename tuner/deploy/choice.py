@@ -1,0 +1,119 @@
+"""Chooses, for each sketch, shape, architecture and budget in the store, the result to deploy."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from search_spaces.knobs import Config
+from sketches.errors import InputError
+from sketches.reader import parse_sketch
+from sketches.sketch import Sketch
+from tuner.architecture import load_architecture
+from tuner.compiler.version import COMPILER_VERSION
+from tuner.deploy.bundle import target_rank
+from tuner.store.records import Run, StoredTask, TaskKey, canonical
+from tuner.store.store import Store
+from tuner.store.winners import Best, best_of, budgets
+from tuner.task import Task
+
+
+@dataclass(frozen=True)
+class Choice:
+    stored: StoredTask
+    task: Task
+    best: Best
+
+    def __str__(self) -> str:
+        shape = ",".join(f"{symbol}={size}" for symbol, size in self.task.shape.items())
+        return f"{self.task.sketch.name} {shape} ({self.task.arch.name}, {self.stored.key.target})"
+
+
+def choose(store: Store, tasks: Sequence[StoredTask], notify: Callable[[str], None]) -> list[Choice]:
+    """In an order that does not depend on the order of tuning. `notify` hears what was left out."""
+    runs = {task.key.digest: store.runs(task.key.digest) for task in tasks}
+    by_name: dict[str, list[StoredTask]] = defaultdict(list)
+    for task in tasks:
+        by_name[task.key.sketch].append(task)
+    choices: list[Choice] = []
+    for name in sorted(by_name):
+        try:
+            choices += _of_sketch(store, by_name[name], runs, notify)
+        except InputError as error:
+            notify(f"warning: {name} is left out, because its stored text cannot be read: {error}")
+    if old := sum(choice.stored.key.compiler != COMPILER_VERSION for choice in choices):
+        notify(f"warning: configs timed and checked with another compiler version: {old}. Refresh them.")
+    return choices
+
+
+def _of_sketch(
+    store: Store, tasks: Sequence[StoredTask], runs: dict[str, list[Run]], notify: Callable[[str], None]
+) -> list[Choice]:
+    def recency(task: StoredTask) -> float:
+        return max((run.started_at for run in runs[task.key.digest] if run.winner), default=0.0)
+
+    # A bundle holds one text for each name, and a config means nothing for another text.
+    newest = max(tasks, key=lambda task: (recency(task), task.created_at))
+    sketch = parse_sketch(newest.source, newest.key.sketch)
+    winners = [run.winner for run in runs[newest.key.digest] if run.winner]
+    maths = _maths(sketch, winners[-1].config if winners else {})
+    rivals: dict[tuple[object, ...], list[Choice]] = defaultdict(list)
+    for stored in tasks:
+        if stored.key.sketch_digest == newest.key.sketch_digest:
+            for choice in _winners(store, stored, runs[stored.key.digest], sketch, maths):
+                task = choice.task
+                rivals[task.arch.name, *task.shape.values(), task.vtcm_budget_bytes].append(choice)
+    chosen = [min(rivals[purpose], key=_precedence) for purpose in sorted(rivals)]
+
+    covered = {_subject(choice.stored.key) for choice in chosen}
+    is_current = {_subject(task.key): False for task in tasks}
+    is_current |= {_subject(t.key): True for t in tasks if t.key.sketch_digest == newest.key.sketch_digest}
+    left = Counter(current for subject, current in is_current.items() if subject not in covered)
+    for current, count in sorted(left.items()):
+        cause = "with no verified config" if current else "tuned only for an earlier text of it"
+        notify(f"note: {sketch.name}: left out {count} shape{'s' * (count > 1)} {cause}")
+    return _unshadowed(chosen)
+
+
+def _winners(
+    store: Store, stored: StoredTask, runs: Sequence[Run], sketch: Sketch, maths: Config
+) -> Iterator[Choice]:
+    key, rows = stored.key, store.rows(stored.key.digest)
+    # Starting from a built-in one gives values to constants that are newer than the store.
+    base = load_architecture("v75")
+    known = {name: value for name, value in key.arch_constants.items() if name in base.to_data()}
+    arch = base.with_constants({**known, "name": key.arch})
+    for budget_bytes in budgets(runs):
+        if best := best_of(runs, rows, budget_bytes, lambda config: _maths(sketch, config) == maths):
+            shape = {symbol: key.shape[symbol] for symbol in sketch.symbols}
+            yield Choice(stored, Task(sketch, shape, arch, budget_bytes), best)
+
+
+def _maths(sketch: Sketch, config: Config) -> Config:
+    """The constants that `--set` changed and that change the result. Times across those do not compare."""
+    constants = (each for each in sketch.constants if not each.role.is_tunable and each.name in config)
+    return {each.name: config[each.name] for each in constants if config[each.name] != each.default}
+
+
+def _subject(key: TaskKey) -> tuple[str, str]:
+    return canonical(key.shape), key.arch
+
+
+def _precedence(choice: Choice) -> tuple[int, bool, float]:
+    key = choice.stored.key
+    return target_rank(key.target), key.compiler != COMPILER_VERSION, -choice.best.run.started_at
+
+
+def _unshadowed(choices: Sequence[Choice]) -> list[Choice]:
+    """A board's free VTCM is below the architecture's, and its result still outranks a simulated one."""
+    by_subject: dict[tuple[str, str], list[Choice]] = defaultdict(list)
+    for choice in choices:
+        by_subject[_subject(choice.stored.key)].append(choice)
+
+    def is_outranked(choice: Choice) -> bool:
+        return any(
+            target_rank(other.stored.key.target) < target_rank(choice.stored.key.target)
+            and (other.best.row.outcome.vtcm_bytes or 0) <= choice.task.vtcm_budget_bytes
+            for other in by_subject[_subject(choice.stored.key)]
+        )
+
+    return [choice for choice in choices if not is_outranked(choice)]

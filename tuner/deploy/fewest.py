@@ -1,0 +1,150 @@
+"""The fewest configs that keep every shape within a tolerance of its own best."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+
+import numpy as np
+from scipy.optimize import Bounds, LinearConstraint, milp
+
+from search_spaces.knobs import Config, ConfigKey, config_key
+from sketches.errors import InputError
+from tuner.bench import Bench, Conditions
+from tuner.deploy.choice import Choice
+from tuner.deploy.fit import fitting_bytes
+from tuner.outcome import Outcome, Status
+from tuner.store.standing import standing
+from tuner.store.store import Store
+from tuner.store.winners import Best
+from tuner.workers.dispatch import Workers
+
+_SOLVER_TIME_S = 60.0
+
+
+def smallest_cover(slowdowns: Sequence[Mapping[ConfigKey, float]], tolerance: float) -> list[ConfigKey]:
+    """For each shape, its config. `slowdowns` gives, for each shape, configs' times over its best's.
+
+    Among covers of the smallest size it takes one whose configs are good at many shapes.
+    """
+    within = [{key: ratio for key, ratio in row.items() if ratio <= 1 + tolerance} for row in slowdowns]
+    keys = list(dict.fromkeys(key for row in within for key in row))
+    serves = np.array([[key in row for key in keys] for row in within], dtype=float)
+    merit = np.array([sum(1 / max(row[key], 1) for row in within if key in row) for key in keys])
+    costs = 1 - merit / (len(within) + 1) ** 2  # all the merit together is worth less than one config
+    solution = milp(
+        costs,
+        constraints=LinearConstraint(serves, lb=1),
+        integrality=np.ones(len(keys)),
+        bounds=Bounds(0, 1),
+        options={"time_limit": _SOLVER_TIME_S, "mip_rel_gap": 0},
+    )
+    taken = [key for key, share in zip(keys, solution.x, strict=True) if share > 0.5]
+    return [min((key for key in taken if key in row), key=row.__getitem__) for row in within]
+
+
+class _Shape:
+    """One tuned shape: what is known there, and, if its target is at hand, the means to find out more."""
+
+    def __init__(self, choice: Choice, store: Store, bench: Bench | None) -> None:
+        self.choice, self._store, self._bench = choice, store, bench
+
+    def known(self) -> dict[ConfigKey, Best]:
+        own = self.choice.best
+        limits = own.run.limits if self._bench is None else self._bench.limits
+        rows = standing(self._store.rows(self.choice.stored.key.digest), limits)
+        usable = (row for row in rows if row.outcome.verified or self._bench is not None)
+        timed = {
+            config_key(row.outcome.config): Best(row, own.run, row.outcome.time_us)
+            for row in usable
+            if row.outcome.time_us
+        }
+        return timed | {config_key(own.config): own}
+
+    def time(self, configs: Sequence[Config]) -> None:
+        if (bench := self._bench) is None:
+            return
+        here, elsewhere = bench.stored()
+        tried = (row.outcome for row in here + elsewhere if row.outcome.status is not Status.SKIPPED)
+        settled = {config_key(outcome.config) for outcome in tried}
+        new = [
+            c for c in configs if config_key(c) not in settled and fitting_bytes(bench.task, c) is not None
+        ]
+        built = [each for each in bench.evaluator.prepare(new) if not isinstance(each, Outcome)]
+        bench.evaluator.measure(built, [None] * len(built))
+
+    def verify(self, best: Best) -> None:
+        assert self._bench is not None
+        self._bench.evaluator.verify(best.row.outcome)
+
+
+def fewest(
+    choices: Sequence[Choice],
+    tolerance: float,
+    store: Store,
+    conditions: Callable[[Choice], Conditions],
+    notify: Callable[[str], None],
+) -> list[Choice]:
+    """Times each winner at the other shapes of its sketch, and checks the outputs of those it takes."""
+    groups: dict[tuple[str, str], list[Choice]] = defaultdict(list)
+    for choice in choices:
+        groups[choice.task.sketch.name, choice.task.arch.name].append(choice)
+    result = []
+    with Workers(0, notify=notify) as workers:
+        for (name, arch), group in groups.items():
+            with ExitStack() as runs:
+                shapes = []
+                for choice in group:
+                    bench = _bench(choice, conditions, store, workers, notify) if len(group) > 1 else None
+                    if bench is not None:
+                        runs.enter_context(bench.running("measure"))
+                    shapes.append(_Shape(choice, store, bench))
+                covered = _cover(shapes, tolerance)
+            worst = max(new.best.time_us / old.best.time_us for new, old in zip(covered, group, strict=True))
+            count = len({config_key(choice.best.config) for choice in covered})
+            notify(
+                f"{name} on {arch}: shapes {len(group)}, configs {count}, worst loss {max(worst - 1, 0):.1%}"
+            )
+            result += covered
+    return result
+
+
+def _bench(
+    choice: Choice,
+    conditions: Callable[[Choice], Conditions],
+    store: Store,
+    workers: Workers,
+    notify: Callable[[str], None],
+) -> Bench | None:
+    """None unless new times and checks would be comparable with the stored ones."""
+    try:
+        bench = Bench(choice.task, conditions(choice), store, workers)
+        if bench.key.digest != choice.stored.key.digest:
+            cause = "the compiler or the target has changed since it was tuned"
+        elif not bench.limits.checks_like(choice.best.run.limits):
+            cause = "it was checked against another reference; give that with --reference"
+        else:
+            return bench
+    except InputError as error:
+        cause = str(error)
+    notify(f"note: {choice}: only stored, verified times are used, because {cause}")
+    return None
+
+
+def _cover(shapes: Sequence[_Shape], tolerance: float) -> list[Choice]:
+    winners = {config_key(shape.choice.best.config): shape.choice.best.config for shape in shapes}
+    for shape in shapes:
+        shape.time(list(winners.values()))
+    while True:  # each turn verifies a config or strikes it out
+        known = [shape.known() for shape in shapes]
+        slowdowns = [
+            {key: best.time_us / shape.choice.best.time_us for key, best in times.items() if key in winners}
+            for shape, times in zip(shapes, known, strict=True)
+        ]
+        picks = [times[key] for times, key in zip(known, smallest_cover(slowdowns, tolerance), strict=True)]
+        pairs = list(zip(shapes, picks, strict=True))
+        if all(best.row.outcome.verified for best in picks):
+            return [replace(shape.choice, best=best) for shape, best in pairs]
+        for shape, best in pairs:
+            if not best.row.outcome.verified:
+                shape.verify(best)

@@ -1,0 +1,24 @@
+"""Whether a config can be used at a shape, found without LLVM."""
+
+from search_spaces.knobs import Config
+from sketches.coverage import unwritten_output
+from sketches.elaborate import elaborate
+from sketches.errors import InputError
+from tuner.compiler.schedule import plan_memory
+from tuner.task import Task
+
+
+def needed_bytes(task: Task, config: Config) -> int:
+    """Its VTCM. Raises `InputError` if the sketch refuses it here, or would leave output unwritten."""
+    if gap := unwritten_output(elaborate(task.sketch, task.shape, config)):
+        raise InputError(gap)
+    return plan_memory(task, config).total_bytes
+
+
+def fitting_bytes(task: Task, config: Config) -> int | None:
+    """None if it is illegal here, or over the task's budget."""
+    try:
+        vtcm_bytes = needed_bytes(task, config)
+    except InputError:
+        return None
+    return vtcm_bytes if vtcm_bytes <= task.vtcm_budget_bytes else None

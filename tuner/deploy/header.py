@@ -1,0 +1,103 @@
+"""A bundle as a C header, with a dispatch function for each sketch and architecture."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import jinja2
+
+from search_spaces.knobs import Config, KnobValue, config_key
+from sketches.errors import InputError
+from sketches.sketch import Sketch
+from tuner.architecture import Architecture
+from tuner.deploy.bundle import Bundle, Entry
+from tuner.deploy.names import c_string, identifier
+from tuner.deploy.nearness import WASTE_POWER, tile_sizes
+from tuner.deploy.picking import bundled_sketch, default_budget
+from tuner.deploy.reach import Reach, reaches
+from tuner.task import Task
+
+_TEMPLATE = Path(__file__).with_name("header.h.j2")
+
+
+@dataclass(frozen=True)
+class _Rule:
+    config: int
+    exact: bool
+    vtcm_bytes: int
+    budget_bytes: int
+    axes: str
+
+
+@dataclass(frozen=True)
+class _Function:
+    """Every text in it is already C."""
+
+    name: str
+    parameters: Sequence[str]
+    configs: Sequence[Mapping[str, object]]
+    rules: Sequence[_Rule]
+    default_bytes: int
+
+
+def c_header(bundle: Bundle) -> str:
+    functions: dict[str, _Function] = {}
+    for name, tuned in bundle.sketches.items():
+        sketch = bundled_sketch(bundle, name)
+        for arch in sorted({entry.arch for entry in tuned.entries}):
+            entries = [entry for entry in tuned.entries if entry.arch == arch]
+            function = _function(sketch, bundle.architectures[arch].architecture(arch), entries)
+            if functions.setdefault(function.name, function) is not function:
+                raise InputError(f"Two functions would be called sketch_tune_{function.name}. Rename {name}.")
+    template: jinja2.Template = jinja2.Template(
+        _TEMPLATE.read_text(), trim_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined
+    )
+    return template.render(functions=functions.values(), waste_power=WASTE_POWER)
+
+
+def _function(sketch: Sketch, arch: Architecture, entries: Sequence[Entry]) -> _Function:
+    entries = sorted(entries, key=lambda entry: (entry.rank, entry.time_us))  # as `lookup` breaks ties
+    configs = {config_key(entry.config): entry.config for entry in entries}
+    numbers = {key: number for number, key in enumerate(configs)}
+    rules = []
+    for entry, reach, exact in _coverage(sketch, arch, entries):
+        tiles = tile_sizes(sketch, entry.config)
+        axes = ", ".join(
+            f"{{{entry.shape[s]}, {tiles[s]}, {reach.step[s]}, {reach.most[s]}}}" for s in sketch.symbols
+        )
+        budget_bytes = default_budget([other for other in entries if other.shape == entry.shape])
+        rules.append(_Rule(numbers[config_key(entry.config)], exact, reach.vtcm_bytes, budget_bytes, axes))
+    return _Function(
+        name=f"{identifier(sketch.name)}_{identifier(arch.name)}",
+        parameters=[f"size_{identifier(symbol)}" for symbol in sketch.symbols],  # M or I may be a macro
+        configs=list(map(_config, configs.values())),
+        rules=rules,
+        default_bytes=default_budget(entries),
+    )
+
+
+def _coverage(
+    sketch: Sketch, arch: Architecture, entries: Sequence[Entry]
+) -> Iterator[tuple[Entry, Reach, bool]]:
+    for entry in entries:
+        yield entry, Reach(entry.shape, entry.shape, entry.vtcm_bytes), True
+    for entry in entries if sketch.symbols else ():
+        for reach in reaches(Task(sketch, entry.shape, arch, entry.vtcm_budget_bytes), entry.config):
+            yield entry, reach, False
+
+
+def _config(config: Config) -> dict[str, object]:
+    spelt = ",".join(f"{name}={_word(value)}" for name, value in config.items())
+    knobs = [f"{{{c_string(name)}, {_number(value)}}}" for name, value in config.items()]
+    return {"set": c_string(spelt), "knobs": knobs}
+
+
+def _word(value: KnobValue) -> str:
+    return ("on" if value else "off") if isinstance(value, bool) else str(value)
+
+
+def _number(value: KnobValue) -> str:
+    if isinstance(value, str) or not math.isfinite(value):
+        return "0"
+    return str(int(value)) if isinstance(value, int) and abs(value) < 2**31 else repr(float(value))

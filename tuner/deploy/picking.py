@@ -1,0 +1,184 @@
+"""Picks the config for a shape from a bundle. It loads neither Ray, Optuna nor LLVM."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from search_spaces.knobs import Config, config_key
+from sketches.diagnostics import did_you_mean
+from sketches.errors import InputError
+from sketches.reader import parse_sketch
+from sketches.shapes import resolve_shape, tensor_shapes
+from sketches.sketch import Sketch
+from tuner.architecture import is_arch
+from tuner.compiler.mlir import hexagon_options
+from tuner.compiler.schedule import schedule
+from tuner.deploy.bundle import Bundle, Entry, read_bundle
+from tuner.deploy.fit import needed_bytes
+from tuner.deploy.nearness import remoteness, tile_sizes
+from tuner.errors import RunError
+from tuner.outcome import Timing
+from tuner.task import Task
+from tuner.units import parse_bytes
+
+DEFAULT_ARCH = "v75"
+
+
+class NoConfig(RunError):
+    """The bundle has no config that can be used at this shape, on this architecture, within this budget."""
+
+
+@dataclass(frozen=True)
+class Pick:
+    """A config to compile. Only an `exact` one has been timed, and its output checked, at this shape."""
+
+    sketch: str
+    shape: Mapping[str, int]
+    arch: str
+    vtcm_budget_bytes: int
+    config: Config
+    hexagon_options: Mapping[str, bool | int | str]
+    vtcm_bytes: int  # at this shape
+    exact: bool
+    tuned_shape: Mapping[str, int]
+    time_us: float | None = None  # only if exact
+    timing: Timing | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        """What `sketch-tune lookup --json` prints."""
+        return {
+            "format": 1,
+            "sketch": self.sketch,
+            "shape": dict(self.shape),
+            "arch": self.arch,
+            "vtcm_budget_bytes": self.vtcm_budget_bytes,
+            "config": dict(self.config),
+            "hexagon_options": dict(self.hexagon_options),
+            "vtcm_bytes": self.vtcm_bytes,
+            "exact": self.exact,
+            "verified": self.exact,
+            "tuned_shape": dict(self.tuned_shape),
+            "time_us": self.time_us,
+            "timing": self.timing and self.timing.value,
+        }
+
+
+def lookup(
+    bundle: str | Path,
+    name: str,
+    *,
+    shape: Mapping[str, int] | None = None,
+    arch: str | None = None,
+    vtcm: str | int | None = None,
+    notify: Callable[[str], None] = lambda text: None,
+) -> Pick:
+    """The config for a shape. The architecture and the budget default to those that it was tuned for.
+
+    Raises `NoConfig` if none can be used there, and `InputError` for a bad bundle, name or shape.
+    """
+    path = Path(bundle)
+    try:
+        status = path.stat()
+        opened = _read_once(path, status.st_ino, status.st_mtime_ns, status.st_size)
+    except (OSError, ValueError):
+        opened = read_bundle(path)  # which says why
+    sketch = bundled_sketch(opened, name, str(path))
+    sizes, notes = resolve_shape(sketch, shape)
+    tensor_shapes(sketch, sizes)  # refuses a shape that is past the limits
+    for note in notes:
+        notify(note.render())
+    return pick(opened, sketch, sizes, arch, None if vtcm is None else parse_bytes(vtcm))
+
+
+@lru_cache(maxsize=4)
+def _read_once(path: Path, *version: int) -> Bundle:
+    return read_bundle(path)
+
+
+_parse_once = lru_cache(maxsize=64)(parse_sketch)
+
+
+def bundled_sketch(bundle: Bundle, name: str, where: str = "the bundle") -> Sketch:
+    if name not in bundle.sketches:
+        advice = f"{did_you_mean(name, bundle.sketches)}name one of: {', '.join(bundle.sketches)}"
+        raise InputError(f"{where} has no sketch called {name!r}; {advice}")
+    tuned = bundle.sketches[name]
+    sketch = _parse_once(tuned.source, name)
+    if sketch.name != name or any(entry.shape.keys() != set(sketch.symbols) for entry in tuned.entries):
+        raise InputError(f"{where}: the entries of {name} do not match its text. Export the bundle again.")
+    return sketch
+
+
+def pick(
+    bundle: Bundle, sketch: Sketch, shape: Mapping[str, int], arch: str | None, budget_bytes: int | None
+) -> Pick:
+    entries = _for_arch(bundle.sketches[sketch.name].entries, shape, arch)
+    arch = entries[0].arch
+    budget_bytes = budget_bytes or default_budget([e for e in entries if e.shape == shape] or entries)
+    task = Task(sketch, shape, bundle.architectures[arch].architecture(arch), budget_bytes)
+    needs, refusals = list[int](), list[str]()
+    for entry in _in_order(entries, sketch, shape):
+        try:
+            vtcm_bytes = needed_bytes(task, entry.config)
+            if vtcm_bytes <= budget_bytes:
+                return _picked(task, entry, vtcm_bytes)
+            needs.append(vtcm_bytes)
+        except InputError as error:
+            refusals.append(str(error))
+    if needs:
+        cause = f"the smallest needs {min(needs):,} bytes of VTCM, and the budget is {budget_bytes:,}"
+    else:
+        cause = f"the sketch does not allow any of them there ({refusals[0]})"
+    sizes = ",".join(f"{symbol}={size}" for symbol, size in shape.items()) or "its shape"
+    raise NoConfig(f"No config of {sketch.name} fits {sizes} on {arch}: {cause}. Tune it for this case.")
+
+
+def default_budget(entries: Sequence[Entry]) -> int:
+    """The largest that the most trusted target was given."""
+    return min(entries, key=lambda entry: (entry.rank, -entry.vtcm_budget_bytes)).vtcm_budget_bytes
+
+
+def _for_arch(entries: Sequence[Entry], shape: Mapping[str, int], arch: str | None) -> list[Entry]:
+    names = sorted({entry.arch for entry in entries})
+    if arch is None:
+        likely = sorted({entry.arch for entry in entries if entry.shape == shape}) or names
+        if len(likely) > 1 and DEFAULT_ARCH not in likely:
+            raise InputError(f"It was tuned for {' and '.join(likely)}. Choose one with --arch.")
+        arch = likely[0] if len(likely) == 1 else DEFAULT_ARCH
+    for name in names:
+        if name == arch or (arch not in names and is_arch(name, arch)):
+            return [entry for entry in entries if entry.arch == name]
+    raise NoConfig(f"No config was tuned for {arch}, only for {', '.join(names)}.")
+
+
+def _in_order(entries: Sequence[Entry], sketch: Sketch, shape: Mapping[str, int]) -> list[Entry]:
+    """Each config once: this shape's own first, then those of the most similar shapes."""
+
+    def order(entry: Entry) -> tuple[bool, float, int, float]:
+        is_exact = entry.shape == shape
+        distance = 0.0 if is_exact else remoteness(shape, entry.shape, tile_sizes(sketch, entry.config))
+        return not is_exact, distance, entry.rank, entry.time_us
+
+    firsts: dict[object, Entry] = {}
+    for entry in sorted(entries, key=order):
+        firsts.setdefault(config_key(entry.config), entry)
+    return list(firsts.values())
+
+
+def _picked(task: Task, entry: Entry, vtcm_bytes: int) -> Pick:
+    exact = entry.shape == task.shape
+    return Pick(
+        sketch=task.sketch.name,
+        shape=dict(task.shape),
+        arch=entry.arch,
+        vtcm_budget_bytes=task.vtcm_budget_bytes,
+        config=dict(entry.config),
+        hexagon_options=hexagon_options(schedule(task, entry.config)),
+        vtcm_bytes=vtcm_bytes,
+        exact=exact,
+        tuned_shape=dict(entry.shape),
+        time_us=entry.time_us if exact else None,
+        timing=Timing(entry.timing) if exact else None,
+    )

@@ -1,0 +1,159 @@
+"""The shapes at which a config is legal and fits, as a rule that C can test without a compiler.
+
+The compiler's choice of buffers depends on a size only through its *kind*: 1, less than a tile, one tile,
+or several, with a ragged edge or without. Within a kind, no buffer shrinks as the size grows. So the most
+VTCM that a config takes in a box of shapes is found among the largest sizes of each kind: the corners.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from search_spaces.knobs import Config
+from sketches.errors import InputError
+from sketches.limits import MAX_INTEGER
+from sketches.sketch import Sketch
+from sketches.syntax import Bind, Branch, Call, Name, Node, Require, expressions, names, nodes, steps
+from tuner.deploy.fit import needed_bytes
+from tuner.deploy.nearness import tile_sizes
+from tuner.task import Task
+
+MAX_CORNERS = 1_000  # a sketch with more is dispatched at its tuned shapes only
+_GROWTH_STEPS = (2.0, 1.25)
+_ENORMOUS = (1 << 24, 1 << 20, 1 << 16)
+
+
+@dataclass(frozen=True)
+class Reach:
+    """Every shape whose sizes are multiples of `step`, up to `most`, needs at most `vtcm_bytes`."""
+
+    step: Mapping[str, int]
+    most: Mapping[str, int]
+    vtcm_bytes: int
+
+
+def reaches(task: Task, config: Config) -> list[Reach]:
+    """Up to two: for shapes of whole tiles, and for any shape. `task` has the shape it was tuned at."""
+    survey = _Survey(task, config)
+    found = [reach for whole in (True, False) if (reach := survey.reach(whole))]
+    if len(found) == 2 and (found[0].most, found[0].vtcm_bytes) == (found[1].most, found[1].vtcm_bytes):
+        return found[1:]
+    return found
+
+
+def _steering_symbols(sketch: Sketch) -> set[str]:
+    """Those in an assertion, a branch or a remainder. No few sizes can stand for all of theirs."""
+    roots: list[Node] = [step.condition for step in steps(sketch.body) if isinstance(step, Require | Branch)]
+    formulas = {each.name: each.formula for each in sketch.constants if each.formula is not None}
+    sums = [*formulas.values(), *(root for step in steps(sketch.body) for root in expressions(step))]
+    roots += (node for root in sums for node in nodes(root) if isinstance(node, Call) and node.name == "mod")
+    # A name may carry a symbol there, as in `left = N - i` and then `if left < 64`.
+    sources = {name: names(formula) for name, formula in formulas.items()}
+    for step in steps(sketch.body):
+        if isinstance(step, Bind) and isinstance(step.target, Name):
+            sources[step.target.name] = sources.get(step.target.name, set()) | names(step.value)
+    found = names(*roots)
+    while more := {source for name in found for source in sources.get(name, ())} - found:
+        found |= more
+    return (found | set(sketch.fixed_shape)) & set(sketch.symbols)
+
+
+class _Survey:
+    def __init__(self, task: Task, config: Config) -> None:
+        sketch = task.sketch
+        self._task, self._config = task, config
+        self._tiles = tile_sizes(sketch, config)
+        self._pinned = _steering_symbols(sketch)
+        self._literals = {int(size) for size in sketch.size_names.values() if size.isdigit()}
+        self._needs: dict[tuple[int, ...], float] = {}
+        # With this many tiles every thread has two, so more change no buffer unless its size follows them.
+        tiles = 2 * int(config.get("threads", 1))
+        self._plenty = {
+            symbol: task.shape[symbol] if symbol in self._pinned else tiles * max([tile, *self._literals, 2])
+            for symbol, tile in self._tiles.items()
+        }
+
+    def reach(self, whole: bool) -> Reach | None:
+        step = {
+            symbol: self._task.shape[symbol] if symbol in self._pinned else tile if whole else 1
+            for symbol, tile in self._tiles.items()
+        }
+        growing = [symbol for symbol in step if symbol not in self._pinned and self._grows(symbol, step)]
+        start = {symbol: _floor(size, step[symbol]) for symbol, size in self._plenty.items()}
+        start |= {symbol: _floor(self._task.shape[symbol], step[symbol]) for symbol in growing}
+        if math.prod(len(self._kinds(s, step[s], self._plenty[s])) for s in step) > MAX_CORNERS:
+            return None
+        # Growing looks at the far corner alone, which is quick. The box that is kept must pass them all.
+        for box in reversed(list(self._boxes(start, growing, step))):
+            if (vtcm_bytes := self._bound(box, step)) is not None:
+                free = {symbol: MAX_INTEGER for symbol in step if symbol not in {*growing, *self._pinned}}
+                return Reach(step, box | free, vtcm_bytes)
+        return None
+
+    def _grows(self, symbol: str, step: Mapping[str, int]) -> bool:
+        """Whether VTCM follows this size, with a few tiles along the others. If unsure, it does."""
+        few = {
+            s: size if s in self._pinned else _floor(2 * max(self._tiles[s], 2), step[s])
+            for s, size in self._plenty.items()
+        }
+        near = self._need(few | {symbol: _floor(self._plenty[symbol], step[symbol])})
+        for size in (size for size in _ENORMOUS if size > 4 * self._plenty[symbol]):
+            far = self._need(few | {symbol: _floor(size, self._plenty[symbol])})
+            if far < math.inf:
+                return far != near
+        return True
+
+    def _boxes(
+        self, box: dict[str, int], growing: list[str], step: Mapping[str, int]
+    ) -> Iterator[dict[str, int]]:
+        """Ever larger ones, whose far corners fit."""
+        while not self._far_corner_fits(box, step):
+            smaller = {symbol: _floor(box[symbol] // 2, step[symbol]) for symbol in growing}
+            if box == box | smaller:
+                return
+            box = box | smaller
+        yield box
+        for factor in _GROWTH_STEPS:
+            open_ = list(growing)
+            while open_:
+                symbol = open_.pop(0)
+                larger = box | {symbol: _floor(math.ceil(box[symbol] * factor), step[symbol])}
+                if larger != box and self._far_corner_fits(larger, step):
+                    box = larger
+                    open_.append(symbol)
+                    yield box
+
+    def _far_corner_fits(self, box: Mapping[str, int], step: Mapping[str, int]) -> bool:
+        ragged = {symbol: max(size - 1, 1) if step[symbol] == 1 else size for symbol, size in box.items()}
+        return max(self._need(box), self._need(ragged)) <= self._task.vtcm_budget_bytes
+
+    def _bound(self, box: Mapping[str, int], step: Mapping[str, int]) -> int | None:
+        worst = 0.0
+        for sizes in itertools.product(*(self._kinds(symbol, step[symbol], box[symbol]) for symbol in box)):
+            worst = max(worst, self._need(dict(zip(box, sizes, strict=True))))
+            if worst > self._task.vtcm_budget_bytes:
+                return None
+        return int(worst)
+
+    def _kinds(self, symbol: str, step: int, most: int) -> list[int]:
+        """The largest size of each kind, largest first."""
+        sizes = {1, most, most - 1}
+        for tile in {self._tiles[symbol], *self._literals}:
+            sizes |= {tile, tile - 1, most // tile * tile}
+        return sorted((size for size in sizes if 1 <= size <= most and size % step == 0), reverse=True)
+
+    def _need(self, shape: Mapping[str, int]) -> float:
+        """Infinite where the config is illegal."""
+        sizes = tuple(shape[symbol] for symbol in self._tiles)
+        if sizes not in self._needs:
+            self._needs[sizes] = math.inf
+            with suppress(InputError):
+                self._needs[sizes] = needed_bytes(replace(self._task, shape=shape), self._config)
+        return self._needs[sizes]
+
+
+def _floor(size: int, step: int) -> int:
+    """The multiple of `step` at or below `size`, but never 0."""
+    return max(size // step, 1) * step

@@ -1,0 +1,187 @@
+"""One refresh: assesses every task, then works through them in the order of what is to be gained."""
+
+import contextlib
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from sketches.errors import InputError
+from sketches.sketch import Sketch
+from tuner.bench import Conditions
+from tuner.errors import RunError
+from tuner.loading import Notify, find_sketch, task_of
+from tuner.refresh.manifest import Entry
+from tuner.refresh.records import Action, Change, Report, TaskReport
+from tuner.refresh.renewal import AgingBench, Renewal
+from tuner.refresh.staleness import Need, assess
+from tuner.search.records import Progress, Settings
+from tuner.store.database import StoreError
+from tuner.store.records import Winner
+from tuner.store.store import FILE_NAME, Store
+from tuner.targets.registry import TargetSettings
+from tuner.task import Task
+from tuner.task_space import task_space
+from tuner.tuning import Plan
+from tuner.units import format_bytes
+from tuner.verify import Checking
+from tuner.workers.dispatch import Workers
+
+SHORTEST_SEARCH_S = 5.0  # with less time left than this, a search would find little but the default
+
+
+@dataclass(frozen=True)
+class _Job:
+    at: int  # its place in the manifest
+    task: Task
+    conditions: Conditions
+    plan: Plan
+    need: Need
+    weight: float
+
+
+class Night:
+    def __init__(
+        self,
+        entries: Sequence[Entry],
+        workers: Workers,
+        notify: Notify,
+        progress: Callable[[Progress], None] | None = None,
+    ) -> None:
+        self._entries, self._workers, self._progress = entries, workers, progress
+        self._notify = cache(notify)  # many tasks share a sketch, and so its warnings
+        self._sketch: Callable[[Path], Sketch] = cache(find_sketch)
+        self._reports = list(map(_unreached, entries))
+        self._places: dict[tuple[str, int], str] = {}  # where each task and budget was first seen
+        self._digests: dict[str, str] = {}
+
+    def run(self, results: Path, time_budget_s: float | None = None, dry_run: bool = False) -> Report:
+        """On Ctrl-C it returns what it has, with the other tasks deferred."""
+        deadline_s = None if time_budget_s is None else time.monotonic() + time_budget_s
+        try:
+            with _store(results, dry_run) as store:
+                jobs = []
+                for at in range(len(self._entries)):
+                    with self._contained(at):
+                        jobs += self._assess(at, store, dry_run)
+                if not dry_run:
+                    self._work(jobs, store, deadline_s)
+        except KeyboardInterrupt:
+            return Report(tuple(self._reports), dry_run, interrupted=True)
+        return Report(tuple(self._reports), dry_run, interrupted=False)
+
+    def _assess(self, at: int, store: Store, dry_run: bool) -> list[_Job]:
+        entry = self._entries[at]
+        sketch = self._sketch(entry.sketch)
+        self._update(at, sketch=sketch.name)
+        task = task_of(sketch, entry.shape, entry.arch, entry.vtcm_bytes, self._notify, entry.table.set)
+        self._update(at, shape=task.shape, arch=task.arch.name)
+        conditions, plan = _conditions(entry), _plan(entry)
+        bench = AgingBench(task, conditions, store, self._workers)
+        budget_bytes = bench.limits.vtcm_budget_bytes
+        self._update(at, vtcm_budget_bytes=budget_bytes, timing=bench.rig.target.timing)
+        if self._digests.setdefault(sketch.name, sketch.digest) != sketch.digest:
+            self._notify(f"warning: two different sketches are called {sketch.name}, and a bundle holds one")
+        if first := self._places.get((bench.key.digest, budget_bytes)):
+            self._update(at, outcome=Change.KEPT, reason=f"the same task as at {first}, which decides it")
+            return []
+        self._places[bench.key.digest, budget_bytes] = entry.place
+        if plan.fixed or plan.ranges:  # checks them, and spells each value as a config does
+            knobs = task_space(bench.task, plan.fixed, plan.ranges, entry.target).space.first[0]
+            plan = replace(plan, fixed={name: knobs[name] for name in plan.fixed})
+        need = assess(bench, plan, entry.table.max_age_days, time.time())
+        before = None
+        if old := need.incumbent:
+            before = Winner(old.config, old.time_us, old.row.outcome.vtcm_bytes or 0)
+        outcome = Change.KEPT if need.action is Action.NONE else Change.DEFERRED
+        if dry_run and not need.causes:
+            outcome = Change.KEPT if before else Change.NEW
+        self._update(
+            at, outcome=outcome, reason=need.reason, action=need.action, stale=need.causes, before=before
+        )
+        return [_Job(at, task, conditions, plan, need, entry.table.weight)]
+
+    def _work(self, jobs: Sequence[_Job], store: Store, deadline_s: float | None) -> None:
+        has_worked = False  # the first task always starts, so that every night makes progress
+        for job in sorted(jobs, key=lambda job: -job.weight * job.need.gain):
+            if job.need.action is not Action.NONE:
+                needed_s = SHORTEST_SEARCH_S if job.need.action is Action.TUNE else 0.0
+                if has_worked and deadline_s is not None and deadline_s - time.monotonic() < needed_s:
+                    self._update(job.at, reason=f"{job.need.reason}; the time budget is spent")
+                    continue
+                has_worked = True
+                self._notify(f"{title(self._reports[job.at])}: {job.need.reason}")
+            with self._contained(job.at):
+                self._renew(job, store, deadline_s)
+
+    def _renew(self, job: _Job, store: Store, deadline_s: float | None) -> None:
+        self._workers.set_aside.clear()  # a board that failed an earlier task may have come back
+        bench = AgingBench(job.task, job.conditions, store, self._workers)
+        try:
+            verdict = Renewal(bench, job.plan, job.need, deadline_s).run(self._progress)
+        finally:
+            self._update(job.at, measurements=bench.evaluator.measurements)
+        reason = "; ".join((job.need.reason, *verdict.remarks))
+        self._update(
+            job.at,
+            outcome=verdict.change,
+            reason=reason,
+            after=verdict.winner,
+            default_us=bench.run.default_us,
+        )
+
+    @contextlib.contextmanager
+    def _contained(self, at: int) -> Iterator[None]:
+        """A task's failure is its own. A store that cannot be used is everyone's."""
+        try:
+            yield
+        except StoreError:
+            raise
+        except (InputError, RunError, OSError) as error:
+            self._update(at, outcome=Change.FAILED, reason=f"{self._entries[at].place}: {error}")
+        except Exception as error:  # nobody is watching, and the other tasks are worth the night
+            reason = f"{self._entries[at].place}: a bug in sketch-tune: {type(error).__name__}: {error}"
+            self._update(at, outcome=Change.FAILED, reason=reason)
+
+    def _update(self, at: int, **fields: Any) -> None:
+        self._reports[at] = replace(self._reports[at], **fields)
+
+
+def title(report: TaskReport) -> str:
+    shape = ",".join(f"{symbol}={size}" for symbol, size in report.shape.items())
+    budget = f", {format_bytes(report.vtcm_budget_bytes)}" if report.vtcm_budget_bytes else ""
+    return f"{report.sketch} {shape} ({report.arch}, {report.target}{budget})"
+
+
+def _unreached(entry: Entry) -> TaskReport:
+    names = entry.sketch.stem, entry.shape, entry.arch, entry.target, entry.vtcm_bytes
+    return TaskReport(*names, Change.DEFERRED, "not reached")
+
+
+@contextlib.contextmanager
+def _store(results: Path, dry_run: bool) -> Iterator[Store]:
+    """A dry run leaves no trace, not even an empty store."""
+    if dry_run and not (results / FILE_NAME).exists():
+        with tempfile.TemporaryDirectory() as folder, Store(Path(folder), write=True) as store:
+            yield store
+    else:
+        with Store(results, write=not dry_run) as store:
+            yield store
+
+
+def _conditions(entry: Entry) -> Conditions:
+    """A table may list several targets, so each takes only the settings that are meant for it."""
+    table = entry.table
+    devices = tuple(table.devices) if entry.target in ("device", "command") else ()
+    target = TargetSettings(entry.target, table.measure_command, devices, table.hexagon_python)
+    return Conditions(target, Checking(entry.reference, table.tolerance), table.timeout)
+
+
+def _plan(entry: Entry) -> Plan:
+    table = entry.table
+    batch = max(Settings.batch, len(table.devices))
+    settings = Settings(table.trials, table.measurements, seed=table.seed, batch=batch)
+    return Plan(settings, table.set, {name: tuple(values) for name, values in table.range.items()})

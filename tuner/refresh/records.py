@@ -1,0 +1,93 @@
+"""What a refresh did with each task."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from tuner.outcome import Timing
+from tuner.store.records import Winner
+
+
+class Change(StrEnum):
+    NEW = "new"
+    KEPT = "kept"
+    IMPROVED = "improved"
+    REGRESSED = "regressed"
+    DEFERRED = "deferred"
+    FAILED = "failed"
+
+
+class Action(StrEnum):
+    NONE = "none"
+    CHECK = "check"  # time the winner again
+    TUNE = "tune"
+
+
+class Cause(StrEnum):
+    """Why a task is stale."""
+
+    SKETCH = "sketch"
+    COMPILER = "compiler"
+    TARGET = "target"
+    AGE = "age"
+    SEARCH = "search"  # it was cut short, or the manifest now asks for another
+    REFERENCE = "reference"
+
+
+@dataclass(frozen=True)
+class TaskReport:
+    sketch: str
+    shape: Mapping[str, int]
+    arch: str
+    target: str
+    vtcm_budget_bytes: int | None
+    outcome: Change
+    reason: str
+    action: Action = Action.NONE  # what it was found to need
+    stale: tuple[Cause, ...] = ()
+    measurements: int = 0
+    timing: Timing | None = None
+    before: Winner | None = None
+    after: Winner | None = None
+    default_us: float | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "sketch": self.sketch,
+            "shape": dict(self.shape),
+            "arch": self.arch,
+            "target": self.target,
+            "vtcm_budget_bytes": self.vtcm_budget_bytes,
+            "outcome": self.outcome.value,
+            "reason": self.reason,
+            "action": self.action.value,
+            "stale": [cause.value for cause in self.stale],
+            "measurements": self.measurements,
+            "timing": self.timing and self.timing.value,
+            "previous": _winner_json(self.before),
+            "best": _winner_json(self.after),
+            "default_us": self.default_us,
+        }
+
+
+@dataclass(frozen=True)
+class Report:
+    tasks: tuple[TaskReport, ...]  # in the manifest's order
+    dry_run: bool
+    interrupted: bool
+
+    def counts(self) -> str:
+        outcomes = [task.outcome for task in self.tasks]
+        return ", ".join(
+            f"{outcomes.count(change)} {change.value}" for change in Change if change in outcomes
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        return {"dry_run": self.dry_run, "tasks": [task.to_json() for task in self.tasks]}
+
+
+def _winner_json(winner: Winner | None) -> dict[str, Any] | None:
+    if winner is None:
+        return None
+    return {"config": dict(winner.config), "time_us": winner.time_us, "vtcm_bytes": winner.vtcm_bytes}

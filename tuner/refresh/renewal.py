@@ -1,0 +1,196 @@
+"""Brings one task up to date: times its winner again, searches if need be, and decides who wins."""
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from search_spaces.knobs import Config, config_key
+from sketches.errors import InputError
+from tuner.bench import Bench
+from tuner.errors import RunError
+from tuner.outcome import Outcome
+from tuner.refresh.evidence import SMALLEST_GAIN, SMALLEST_REGRESSION, is_slower, time_in_turn, timings_us
+from tuner.refresh.records import Action, Cause, Change
+from tuner.refresh.staleness import Need, narrowing_of
+from tuner.search.records import Progress, Stop
+from tuner.store.records import Row, Winner
+from tuner.store.winners import Best
+from tuner.task_space import complete_config, task_space
+from tuner.tuning import Plan, tune_task
+
+_SEARCH_SHARE = 0.85  # of the time left, when a comparison with the old winner has to follow
+
+
+class AgingBench(Bench):
+    """Times from before `trusted_since` no longer count as trials. The model still learns from them."""
+
+    trusted_since = 0.0
+
+    def stored(self) -> tuple[list[Row], list[Row]]:
+        here, elsewhere = super().stored()
+        old = [row for row in here if row.recorded_at < self.trusted_since]
+        return [row for row in here if row.recorded_at >= self.trusted_since], elsewhere + old
+
+
+@dataclass(frozen=True)
+class Verdict:
+    change: Change
+    remarks: tuple[str, ...]
+    winner: Winner
+
+
+class Renewal:
+    def __init__(self, bench: AgingBench, plan: Plan, need: Need, deadline_s: float | None) -> None:
+        """`deadline_s` is on the monotonic clock."""
+        self._bench, self._plan, self._need, self._deadline_s = bench, plan, need, deadline_s
+        self._noisy = bench.evaluator.noisy
+        self._margin = SMALLEST_REGRESSION if self._noisy else SMALLEST_GAIN
+        self._remarks: list[str] = []
+
+    def run(self, progress: Callable[[Progress], None] | None = None) -> Verdict:
+        """Until there is a verdict the run has no winner, so the old one stands if anything goes wrong."""
+        bench, need = self._bench, self._need
+        with bench.running("refresh"):
+            default_us = need.incumbent.run.default_us if need.incumbent else None
+            bench.run = replace(bench.run, settings=narrowing_of(self._plan), default_us=default_us)
+            self._trust_from(need.trusted_since)
+            if need.incumbent is None:
+                verdict = self._verdict(Change.NEW, self._search(progress, None))
+            elif need.action is Action.NONE:
+                verdict = self._verdict(Change.KEPT, need.incumbent.row.outcome)
+            else:
+                verdict = self._contest(need.incumbent, progress)
+            bench.run = replace(bench.run, winner=verdict.winner)
+            self._note(outcome=verdict.change.value, reason="; ".join((need.reason, *verdict.remarks)))
+        return verdict
+
+    def _contest(self, incumbent: Best, progress: Callable[[Progress], None] | None) -> Verdict:
+        # Each night is compared with the night it won, or a slow decline would never be noticed.
+        baseline_us = incumbent.run.findings.get("baseline_us") or timings_us(incumbent.row.outcome)
+        holder = self._time_again(incumbent, baseline_us)
+        has_slipped = holder is not None and is_slower(timings_us(holder), baseline_us, self._margin)
+        if holder is not None and has_slipped:
+            self._remarks.append(f"the old winner takes {_percent(holder, baseline_us)} longer than it did")
+        winner = holder
+        if self._need.action is Action.TUNE or holder is None or has_slipped:
+            if self._need.action is Action.CHECK:  # whatever slowed it may have changed every time
+                self._trust_from(self._bench.run.started_at)
+            winner = self._challenge(holder, self._search(progress, holder))
+        assert winner is not None
+        is_replaced = holder is None or config_key(holder.config) != config_key(winner.config)
+        is_faster = is_slower(baseline_us, timings_us(winner), SMALLEST_GAIN if is_replaced else self._margin)
+        if is_faster and (is_replaced or self._need.action is Action.TUNE):
+            return self._verdict(Change.IMPROVED, winner)
+        if has_slipped or (holder is None and is_slower(timings_us(winner), baseline_us, self._margin)):
+            return self._verdict(Change.REGRESSED, winner)
+        if is_replaced:
+            return self._verdict(Change.KEPT if holder is None else Change.IMPROVED, winner)
+        if self._noisy and not is_faster:
+            self._note(baseline_us=list(baseline_us))
+        return self._verdict(Change.KEPT, winner)
+
+    def _time_again(self, incumbent: Best, baseline_us: Sequence[float]) -> Outcome | None:
+        """The old winner as it is today, or None if it is no longer valid."""
+        bench = self._bench
+        try:
+            config = self._carried_over(incumbent)
+        except InputError as error:
+            self._remarks.append(f"the old winner no longer applies ({_first_line(str(error))})")
+            return None
+        if not self._noisy:
+            outcome = bench.measure(config)
+        else:
+            bench.evaluator.measurements += 1
+            (outcome,) = time_in_turn(bench.evaluator.retime, [config])
+            if outcome.time_us and is_slower(timings_us(outcome), baseline_us, self._margin):
+                (outcome,) = time_in_turn(bench.evaluator.retime, [config])  # it may have been a bad minute
+            is_same = incumbent.row.task == bench.key.digest and Cause.REFERENCE not in self._need.causes
+            if outcome.time_us is None or outcome.verified or is_same:
+                outcome = replace(outcome, verified=outcome.time_us is not None)
+                bench.evaluator.record(outcome)
+            else:
+                outcome = bench.evaluator.verify(outcome)
+        if outcome.time_us is None:
+            cause = f"{outcome.status.value}: {_first_line(outcome.reason or '')}"
+            self._remarks.append(f"the old winner now fails ({cause})")
+            return None
+        return outcome
+
+    def _carried_over(self, incumbent: Best) -> Config:
+        """Its values for the knobs that the task still has."""
+        bench, plan = self._bench, self._plan
+        if incumbent.row.task == bench.key.digest:
+            return incumbent.config
+        target = bench.rig.target.name
+        own = task_space(bench.task, plan.fixed, plan.ranges, target).space.first[0]
+        values = {name: incumbent.config.get(name, value) for name, value in own.items()}
+        return complete_config(bench.task, values, target)
+
+    def _search(self, progress: Callable[[Progress], None] | None, holder: Outcome | None) -> Outcome:
+        settings = self._plan.settings
+        if self._deadline_s is not None:
+            share = _SEARCH_SHARE if holder is not None and self._noisy else 1.0
+            left_s = max(self._deadline_s - time.monotonic(), 1e-3)
+            settings = replace(settings, time_budget_s=left_s * share)
+        tuning = tune_task(self._bench, replace(self._plan, settings=settings), progress)
+        self._bench.run = replace(self._bench.run, winner=None)
+        self._remarks += tuning.warnings
+        if tuning.search.stopped is Stop.INTERRUPTED:
+            raise KeyboardInterrupt
+        if tuning.search.stopped is Stop.TIME_BUDGET:
+            self._remarks.append("the time budget cut the search short, and the next refresh carries on")
+        if best := tuning.best or holder:
+            return best
+        raise RunError(tuning.failure)
+
+    def _challenge(self, holder: Outcome | None, rival: Outcome) -> Outcome:
+        if holder is None:
+            return rival
+        if config_key(rival.config) == config_key(holder.config):
+            return rival
+        if self._noisy:
+            evaluator = self._bench.evaluator
+            pair = time_in_turn(evaluator.retime, [holder.config, rival.config])
+            holder, rival = (replace(each, verified=each.time_us is not None) for each in pair)
+            evaluator.record(holder)
+            evaluator.record(rival)
+        if holder.time_us is None and rival.time_us is None:
+            raise RunError(f"The old winner and its rival both failed when timed again: {holder.reason}")
+        if holder.time_us is None or rival.time_us is None:
+            return rival if holder.time_us is None else holder
+        if is_slower(timings_us(holder), timings_us(rival), SMALLEST_GAIN if self._noisy else 0):
+            self._remarks.append(f"a new config is {holder.time_us / rival.time_us:.2f}x as fast as the old")
+            return rival
+        self._remarks.append("no other config is clearly faster")
+        return holder
+
+    def _verdict(self, change: Change, outcome: Outcome) -> Verdict:
+        assert outcome.time_us is not None
+        interval_us = None
+        if outcome.timings > 1:
+            from tuner.search import finals
+
+            interval_us = finals.interval_us(outcome)
+        winner = Winner(
+            dict(outcome.config), outcome.time_us, outcome.vtcm_bytes or 0, outcome.samples_us, interval_us
+        )
+        return Verdict(change, tuple(self._remarks), winner)
+
+    def _trust_from(self, since: float) -> None:
+        """It goes in the run's record, so that a search that is cut short resumes with the same rows."""
+        self._bench.trusted_since = since
+        if since:
+            self._note(trusted_since=since)
+
+    def _note(self, **findings: object) -> None:
+        run = self._bench.run
+        self._bench.run = replace(run, findings={**run.findings, **findings})
+
+
+def _percent(outcome: Outcome, baseline_us: Sequence[float]) -> str:
+    return f"{statistics.median(timings_us(outcome)) / statistics.median(baseline_us) - 1:.0%}"
+
+
+def _first_line(text: str) -> str:
+    return text.partition("\n")[0]

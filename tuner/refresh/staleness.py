@@ -1,0 +1,167 @@
+"""What a task needs tonight, why, and how much is to be gained by it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from search_spaces.knobs import Config
+from sketches.errors import InputError
+from sketches.reader import parse_sketch
+from sketches.sketch import Sketch
+from tuner.bench import Bench
+from tuner.refresh.records import Action, Cause
+from tuner.search.records import Settings, Stop, Strategy
+from tuner.store.records import Run, RunState, StoredTask, TaskKey, canonical
+from tuner.store.upkeep import DAY_S
+from tuner.store.winners import Best, best_of, narrowing
+from tuner.tuning import Plan
+
+# The share of a kernel's time that work on it is expected to win back. These only set an order.
+_NEW_GAIN = 1.0
+_GAINS = {
+    Cause.SKETCH: 0.6,
+    Cause.REFERENCE: 0.6,
+    Cause.COMPILER: 0.4,
+    Cause.TARGET: 0.4,
+    Cause.SEARCH: 0.3,
+    Cause.AGE: 0.15,
+}
+_CHECK_GAIN = 0.05
+_PATIENCE_DAYS = 7  # each such wait adds its gain again, so that no task is put off for ever
+
+
+@dataclass(frozen=True)
+class Need:
+    action: Action
+    reason: str
+    gain: float
+    causes: tuple[Cause, ...] = ()
+    incumbent: Best | None = None  # the winner so far, perhaps under an older key
+    trusted_since: float = 0.0  # times from before this only seed the search
+
+
+def assess(bench: Bench, plan: Plan, max_age_days: float, now: float) -> Need:
+    key, store = bench.key, bench.store
+    alike = [task for task in store.tasks(key.sketch) if task.key.shape == key.shape]
+    versions = [task for task in alike if (task.key.arch, task.key.target) == (key.arch, key.target)]
+    runs = _runs(bench, key)
+    since = max((float(run.findings.get("trusted_since", 0)) for run in runs), default=0.0)
+    stored, incumbent = _incumbent(bench, plan, versions)
+    if stored is None or incumbent is None:
+        return Need(Action.TUNE, _why_new(key, alike, runs), _NEW_GAIN, trusted_since=since)
+
+    searches = [run for run in runs if "stopped" in run.findings and run.started_at >= since]
+    if stored.key.digest != key.digest:
+        causes = dict(_key_changes(stored.key, key))
+    else:
+        causes = dict(_search_changes(bench, plan, stored, incumbent, searches))
+        age_days = (now - max((run.started_at for run in searches), default=now)) / DAY_S
+        if bench.evaluator.noisy and age_days > max_age_days:  # other times cannot change by themselves
+            causes[Cause.AGE] = f"its age is {age_days:.0f} days, over the limit of {max_age_days:g}"
+            since = now
+    waited = 1 + max(0.0, now - incumbent.run.started_at) / DAY_S / _PATIENCE_DAYS
+    if causes:
+        gain = max(_GAINS[cause] for cause in causes) * waited
+        return Need(Action.TUNE, "; ".join(causes.values()), gain, tuple(causes), incumbent, since)
+    if bench.evaluator.noisy:
+        return Need(Action.CHECK, "up to date", _CHECK_GAIN * waited, (), incumbent, since)
+    return Need(Action.NONE, "up to date", 0.0, (), incumbent, since)
+
+
+def allows(plan: Plan, config: Config) -> bool:
+    """Whether the config is within what the manifest fixes and narrows."""
+    fixed = all(config.get(name) == value for name, value in plan.fixed.items())
+    ranges = ((name, values) for name, values in plan.ranges.items() if name not in plan.fixed)
+    return fixed and all(config.get(name) in values for name, values in ranges)
+
+
+def narrowing_of(plan: Plan) -> dict[str, Any]:
+    """As a run's settings record it."""
+    return {"fixed": dict(plan.fixed), "ranges": {name: list(each) for name, each in plan.ranges.items()}}
+
+
+def _runs(bench: Bench, key: TaskKey) -> list[Run]:
+    budget_bytes = bench.limits.vtcm_budget_bytes
+    return [run for run in bench.store.runs(key.digest) if run.limits.vtcm_budget_bytes == budget_bytes]
+
+
+def _incumbent(
+    bench: Bench, plan: Plan, versions: Sequence[StoredTask]
+) -> tuple[StoredTask | None, Best | None]:
+    """The winner under today's key if a run has ended with one, or else under the key used last."""
+    found = []
+    for task in versions:
+        runs = _runs(bench, task.key)
+        if won := [run for run in runs if run.winner and run.state is RunState.FINISHED]:
+            found.append((task.key.digest == bench.key.digest, won[-1].started_at, task, runs))
+    for _, _, task, runs in sorted(found, key=lambda each: each[:2], reverse=True):
+        rows = bench.store.rows(task.key.digest)
+        if best := best_of(runs, rows, bench.limits.vtcm_budget_bytes, lambda config: allows(plan, config)):
+            return task, best
+    return None, None
+
+
+def _why_new(key: TaskKey, alike: Sequence[StoredTask], runs: Sequence[Run]) -> str:
+    if runs:
+        return "no earlier run ended with a winner that the manifest allows"
+    same_arch = [task.key for task in alike if task.key.arch == key.arch]
+    if any(other.target == key.target for other in same_arch):
+        return "not tuned under this VTCM budget before"
+    if same_arch:
+        return f"not tuned on this target before, only on {same_arch[-1].target}"
+    return "not tuned before"
+
+
+def _key_changes(old: TaskKey, new: TaskKey) -> Iterator[tuple[Cause, str]]:
+    if (old.sketch_digest, old.dtypes) != (new.sketch_digest, new.dtypes):
+        yield Cause.SKETCH, "the sketch changed"
+    if old.compiler != new.compiler:
+        yield Cause.COMPILER, f"the compiler changed from {old.compiler} to {new.compiler}"
+    changes = _differences(old.arch_constants, new.arch_constants)
+    changes = changes or _differences(old.target_identity, new.target_identity)
+    if changes:
+        more = f" and {len(changes) - 3} more" if len(changes) > 3 else ""
+        yield Cause.TARGET, f"the target changed ({', '.join(changes[:3])}{more})"
+
+
+def _differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    names = (name for name in {**old, **new} if old.get(name) != new.get(name))
+    return [f"{name} from {old.get(name, 'none')} to {new.get(name, 'none')}" for name in names]
+
+
+def _search_changes(
+    bench: Bench, plan: Plan, stored: StoredTask, incumbent: Best, searches: Sequence[Run]
+) -> Iterator[tuple[Cause, str]]:
+    if not _has_same_hints(stored.source, bench.task.sketch):
+        yield Cause.SKETCH, "the sketch's tiling table or ranges changed"
+    if not incumbent.run.limits.checks_like(bench.limits):
+        yield Cause.REFERENCE, "the reference or the tolerance changed"
+    same = [run for run in searches if narrowing(run) == canonical(narrowing_of(plan))]
+    ended = [run for run in same if _ran_its_course(run)]
+    if searches and not same:
+        yield Cause.SEARCH, "earlier searches fixed or narrowed other knobs"
+    elif not ended:
+        yield Cause.SEARCH, "the last search was cut short"
+    elif not any(_covers(run, plan.settings) for run in ended):
+        yield Cause.SEARCH, "the manifest asks for more trials or measurements"
+
+
+def _has_same_hints(source: str, sketch: Sketch) -> bool:
+    """The key leaves these out, because they change the space and not any time."""
+    if source == sketch.source:
+        return True
+    try:
+        old = parse_sketch(source)
+    except InputError:
+        return False
+    return (old.table, old.knob_ranges) == (sketch.table, sketch.knob_ranges)
+
+
+def _ran_its_course(run: Run) -> bool:
+    cut = run.findings["stopped"] in (Stop.TIME_BUDGET, Stop.INTERRUPTED)
+    return run.state is RunState.FINISHED and not cut
+
+
+def _covers(run: Run, wanted: Settings) -> bool:
+    had = Settings(run.settings["trials"], run.settings["measurements"], Strategy(run.settings["strategy"]))
+    return had.trials >= wanted.trials and had.measurement_limit >= wanted.measurement_limit

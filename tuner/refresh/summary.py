@@ -1,0 +1,76 @@
+"""A refresh's report as Markdown."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from search_spaces.knobs import Config
+from tuner.refresh.records import Change, Report, TaskReport
+from tuner.store.records import Winner
+from tuner.units import format_bytes, format_time
+
+# What needs a person comes first.
+_ORDER = (Change.FAILED, Change.REGRESSED, Change.IMPROVED, Change.NEW, Change.DEFERRED, Change.KEPT)
+_COLUMNS = ("Sketch", "Shape", "For", "Before", "Now", "Config", "Why")
+# Markup, and what GitHub would turn into a link, a mention or an emoji.
+_SPECIAL = re.compile(r"[\\`*_\[\]<>|&~$#@!]|:(?=\S)|(?<=www)\.")
+
+
+def markdown(report: Report) -> str:
+    lines = [f"# sketch-tune refresh{' (dry run)' if report.dry_run else ''}", ""]
+    measurements = sum(task.measurements for task in report.tasks)
+    lines.append(f"Tasks: {report.counts()}. Measurements: {measurements:,}.")
+    if report.interrupted:
+        lines += ["", "The refresh was interrupted. The next one carries on from here."]
+    for change in _ORDER:
+        if tasks := [task for task in report.tasks if task.outcome is change]:
+            lines += [
+                "",
+                f"## {change.value.capitalize()}",
+                "",
+                _line(_COLUMNS),
+                "|---" * len(_COLUMNS) + "|",
+            ]
+            lines += (_line(list(map(_text, _cells(task)))) for task in tasks)
+    return "\n".join(lines) + "\n"
+
+
+def _cells(task: TaskReport) -> Iterator[str]:
+    def time(winner: Winner | None) -> str:
+        return f"{format_time(winner.time_us)} {task.timing}" if winner else ""
+
+    budget = [format_bytes(task.vtcm_budget_bytes)] if task.vtcm_budget_bytes else []
+    gain = ""
+    if task.outcome is Change.NEW and task.after and task.default_us:
+        gain = f", {task.default_us / task.after.time_us:.2f}x over untuned"
+    yield from (task.sketch, _values(task.shape), ", ".join([task.arch, task.target, *budget]))
+    yield from (time(task.before), time(task.after) + gain, _config_change(task), task.reason)
+
+
+def _config_change(task: TaskReport) -> str:
+    if task.after is None:
+        return ""
+    if task.before is None:
+        return _values(task.after.config)
+    old, new = task.before.config, task.after.config
+    moved = (
+        f"{name} {_value(old.get(name))} to {_value(new[name])}" for name in new if old.get(name) != new[name]
+    )
+    return ", ".join(moved) or "unchanged"
+
+
+def _values(config: Config) -> str:
+    return ", ".join(f"{name}={_value(value)}" for name, value in config.items())
+
+
+def _value(value: object) -> str:
+    return ("on" if value else "off") if isinstance(value, bool) else "none" if value is None else str(value)
+
+
+def _text(text: str) -> str:
+    """One line that renders as exactly this text."""
+    line = " ".join("".join(char if char.isprintable() else " " for char in text).split())
+    return _SPECIAL.sub(r"\\\g<0>", line)
+
+
+def _line(cells: Sequence[str]) -> str:
+    return f"| {' | '.join(cells)} |"
