@@ -61,10 +61,9 @@ def check_sketch(
             "no reference run was made: this shape is too large, and no smaller one suits the sketch",
             "check it with a small --shape",
         )
-    varied = [constant for constant in sketch.constants if constant.role.is_tunable][:_MAX_VARIED]
-    for constant in varied if run and not run.errors else ():
-        assert run is not None
-        _check_independence(sketch, constants, constant, run, report)
+    else:
+        for constant in [constant for constant in sketch.constants if constant.role.is_tunable][:_MAX_VARIED]:
+            _check_independence(sketch, shape, constants, constant, run, report)
     return in_order([*notes, *report.diagnostics])
 
 
@@ -164,7 +163,7 @@ def _report_read(read: UnwrittenRead, report: Reporter) -> None:
 def _report_race(race: Race, report: Reporter) -> None:
     fix = "allocate it inside the loop, or remove the loop's `parallel` hint"
     if isinstance(race.array, Tensor):
-        fix = 'give each iteration its own part, store with the hint "atomic_add", or remove the `parallel` hint'
+        fix = 'give each iteration its own part, store with "atomic_add", or remove the `parallel` hint'
     report.error(
         _position(report, race.line, race.array.name),
         f"race in the parallel loop on line {race.loop_line}: this {race.what} `{race.array.name}`",
@@ -173,42 +172,50 @@ def _report_race(race: Race, report: Reporter) -> None:
 
 
 def _check_independence(
-    sketch: Sketch, constants: Constants, constant: Constant, run: _Run, report: Reporter
+    sketch: Sketch,
+    shape: Mapping[str, int],
+    constants: Constants,
+    constant: Constant,
+    run: _Run,
+    report: Reporter,
 ) -> None:
     """A constant that is tuned must not change the result."""
     name = constant.name
-    own = constant_values(sketch, run.shape, constants)[name]
+    own = constant_values(sketch, shape, constants)[name]
     assert isinstance(own, int)
     if len(sketch.knob_ranges.get(name, (0, 0))) == 1:
         return
-    sizes = [
-        tensor.shape[axis]
-        for tensor in run.program.tensors
-        for used, axis in constant.slices
-        if used == tensor.name and axis < len(tensor.shape)
-    ]
-    other = max(min(own, max(sizes, default=own)) // 2, 1) if own > 1 else 2
+    shapes = {tensor.name: tensor.shape for tensor in run.program.tensors}
+    longest = max(
+        (size for used, axis in constant.slices for size in shapes[used][axis : axis + 1]), default=own
+    )
+    other = max(min(own, longest) // 2, 1) if own > 1 else 2
+    varied = {**constants, name: other}
     try:
-        program = elaborate(sketch, run.shape, {**constants, name: other})
-        if _cost(program) > _AFFORDABLE_COST:
-            return
-        outputs = Interpreter(program, run.inputs, _MAX_STEPS).run()
-        problem = mismatch(run.outputs, outputs, default_tolerance(program), relative_to_scale=True)
-    except UnwrittenOutput as gap:
-        problem = str(gap)
+        # A count that is written as a literal may fall short only at the full shape.
+        gap = unwritten_output(elaborate(sketch, shape, varied))
+        problem = gap or _difference(elaborate(sketch, run.shape, varied), run)
     except InputError:
         return  # the sketch itself refuses that value
-    if problem:
-        at_shape = ",".join(f"{symbol}={size}" for symbol, size in run.shape.items())
-        what = "the tile size" if constant.role is Role.TILE else "the constant"
-        fix = "derive every count from it, as in `ceil(size, tile)`; until then, values that break the result are rejected"
-        if "unwritten" not in problem:
-            fix = (
-                "if it is only a tile size, the sketch is wrong: carry sums and maxima from tile to tile. "
-                f"If it is part of the mathematics, pin it with `# @hint: {name} = {own}`"
-            )
-        report.warn(
-            constant.at,
-            f"the result depends on {what} `{name}`: with {other} for {own}{at_shape and ' at '}{at_shape}, {problem}",
-            fix,
+    if problem is None:
+        return
+    where = ",".join(f"{symbol}={size}" for symbol, size in (shape if gap else run.shape).items())
+    what = "the tile size" if constant.role is Role.TILE else "the constant"
+    fix = "derive every count from it, as in `ceil(size, tile)`; values that break the result are rejected"
+    if "unwritten" not in problem:
+        fix = (
+            "if it is only a tile size, the sketch is wrong: carry sums and maxima from tile to tile. "
+            f"If it is part of the mathematics, pin it with `# @hint: {name} = {own}`"
         )
+    change = f"with {other} for {own}" + (f" at {where}" if where else "")
+    report.warn(constant.at, f"the result depends on {what} `{name}`: {change}, {problem}", fix)
+
+
+def _difference(program: Program, run: _Run) -> str | None:
+    if _cost(program) > _AFFORDABLE_COST:
+        return None
+    try:
+        outputs = Interpreter(program, run.inputs, _MAX_STEPS).run()
+    except UnwrittenOutput as gap:
+        return str(gap)
+    return mismatch(run.outputs, outputs, default_tolerance(program), relative_to_scale=True)

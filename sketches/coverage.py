@@ -26,7 +26,7 @@ class _Store:
 
 
 def unwritten_output(program: Program) -> str | None:
-    """Which output has a gap. None if there is no gap, or if that cannot be told without data or much work."""
+    """Which output has a gap. None if there is none, or if it would take data or much work to tell."""
     gap = first_gap(program)
     return gap[1] if gap else None
 
@@ -102,7 +102,7 @@ def _boxes(store: _Store, dims: Sequence[int]) -> Array | None:
 
 
 def _uncovered(boxes: Array, shape: list[int]) -> tuple[int, list[int]] | None:
-    """Cuts the tensor along every box's faces, and counts the boxes over each cell. None if that is too many."""
+    """Cuts the tensor along every box's faces and counts the boxes over each cell; None if too many."""
     boxes = np.clip(boxes, 0, np.reshape(shape, (-1, 1, 1)))
     cuts = [np.unique(np.append(ends, [0, size])) for ends, size in zip(boxes, shape, strict=True)]
     grid = [len(cut) for cut in cuts]

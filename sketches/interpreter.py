@@ -78,8 +78,9 @@ def work(block: Block) -> tuple[int, int]:
 
 
 def describe_gap(tensor: Tensor, missing: int, first: Sequence[int]) -> str:
+    total = math.prod(tensor.shape)
     where = f", starting at {tensor.name}[{', '.join(map(str, first))}]" if tensor.shape else ""
-    return f"output `{tensor.name}` is left unwritten: {missing:,} of {math.prod(tensor.shape):,} elements{where}"
+    return f"output `{tensor.name}` is left unwritten: {missing:,} of {total:,} elements{where}"
 
 
 def narrowed(values: Any, dtype: DType) -> Any:

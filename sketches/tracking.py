@@ -171,7 +171,7 @@ class TrackingInterpreter(Interpreter):
                 self._race(source, line, active, "reads what another iteration wrote to")
         if name in self._read:
             times = self.view(self._read, source, extents)
-            earlier = functools.reduce(np.logical_or, (clash for _, clash in self._clashes(times)), np.False_)
+            earlier = np.any([clash for _, clash in self._clashes(times)], axis=0)
             times[...] = np.where(earlier, times, self._clock)
 
     def _note_write(self, statement: Transfer | Map | Reduce | Gemm, extents: list[int]) -> None:

@@ -7,6 +7,7 @@ from sketches.elaborate.builder import Builder, NeedsFloat
 from sketches.elaborate.finish import finish
 from sketches.elaborate.statements import Translator
 from sketches.elaborate.values import Axis, Place
+from sketches.elaborate.vectorize import vectorized
 from sketches.elaborate.zeroing import zero_tensor
 from sketches.program import Program, Tensor
 from sketches.shapes import checked_sizes, constant_values
@@ -48,5 +49,5 @@ def elaborate_with_notes(
             float_sites.add(needed.site)
             continue
         builder.report.raise_errors()
-        body = finish(builder, tuple(builder.block))
+        body = finish(builder, vectorized(builder, tuple(builder.block)))
         return Program(sketch.name, tensors, body), in_order(builder.report.diagnostics)

@@ -11,7 +11,7 @@ from sketches.diagnostics import Mistake
 from sketches.dtypes import DType
 from sketches.elaborate.broadcast import agree, apply_primitive, differ, joined, refuse_transposed
 from sketches.elaborate.builder import Builder, box, least
-from sketches.elaborate.subscripts import regular_part
+from sketches.elaborate.subscripts import Item, regular_part
 from sketches.elaborate.tiles import begin_write, buffer_of, fitted, hold, in_tile, read, settle_kind, write
 from sketches.elaborate.values import Axis, Data, Place, Window, converted, describe, rearranged, scalar_data
 from sketches.index import Index
@@ -246,7 +246,7 @@ def merge_or_split(builder: Builder, data: Data, axes: list[Axis]) -> Data:
     buffer_of(target).needs_rest = True
     with builder.repeat(count) as counter:
         ends = [[Window(0, axis.extent) for axis in part] for part in (data.axes[:at], after)]
-        picks = [[counter, Window(0, inner)], [Window(counter * inner, inner)]]
+        picks: list[list[Item]] = [[counter, Window(0, inner)], [Window(counter * inner, inner)]]
         dst, src = (
             regular_part(builder, place, [*ends[0], *picks[(place is target) != splits], *ends[1]])
             for place in (target, source)

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import functools
+import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from sketches import index
-from sketches.diagnostics import Reporter
+from sketches.diagnostics import Mistake, Reporter
 from sketches.dtypes import DType
 from sketches.elaborate.monotone import positive
-from sketches.elaborate.values import Axis, Buffer, Contents, Meaning, Place
+from sketches.elaborate.values import Axis, Buffer, Contents, Meaning, Place, describe
 from sketches.index import Index, Var
 from sketches.program import If, Loop, Statement, Storage
 from sketches.sketch import Sketch
 
 CELL_BOUND = 2**30
+_MAX_TILE_ELEMENTS = 2**28
 
 
 @dataclass
@@ -58,6 +60,7 @@ class Builder:
         self.taken: frozenset[str] = frozenset()  # names of counters and cells
         self.facts: tuple[Index, ...] = ()  # expressions that are at least 0 here
         self.outcomes: dict[Index, bool] = {}  # of the conditions round this point
+        self.siblings: dict[str, Place] = {}  # tiles that the other arm of a branch has made
         self.updating: Buffer | None = None  # the tile that the current statement writes
         self.at = self.line = self.steps = 0
         # A tile that starts as zeros is taken for an integer one only if the sketch has integer data.
@@ -82,6 +85,8 @@ class Builder:
         return Var(unique, low, high)
 
     def tile(self, name: str, axes: Sequence[Axis]) -> Place:
+        if math.prod(axis.size for axis in axes) > _MAX_TILE_ELEMENTS:
+            raise Mistake(f"a {describe(axes)} tile is too large for any memory", "make it smaller")
         shape = tuple(Axis(axis.size, axis.size, axis.label) for axis in axes)
         buffer = Buffer(f"#{len(self.buffers)}", name, (name, self.at), shape, self.scope, self.line)
         if not shape:

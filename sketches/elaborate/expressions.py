@@ -70,6 +70,10 @@ class Evaluator:
             "is read before anything is assigned to it", "allocate or assign it before this line"
         )
         meaning = self.decided(self.builder.names.get(name, missing))
+        if isinstance(meaning, Unusable) and name in self.builder.siblings and self.builder.frames:
+            # `if k == 0: s = x`, `else: s = s + x`: the tile has to outlast an iteration.
+            meaning = self.builder.names[name] = self.builder.siblings[name]
+            buffer_of(meaning).scope = buffer_of(meaning).scope[: len(self.builder.frames) - 1]
         if isinstance(meaning, Unusable):
             raise Mistake(f"`{name}` {meaning.reason}", meaning.fix) if meaning.reason else Reported()
         return meaning

@@ -84,7 +84,8 @@ class _Finisher:
             return buffer.declared
         stored = {reader.dst.array.dtype if isinstance(reader, Transfer) else kind for reader in readers}
         loaded = {writer.src.array.dtype for writer in writers if isinstance(writer, Transfer)}
-        return only if len(stored | loaded) == 1 and (only := (stored | loaded).pop()).wide is kind else kind
+        first, *others = stored | loaded or {kind}
+        return first if first.wide is kind and not others else kind
 
     def _type_written(self, writer: Statement, kind: DType) -> DType | None:
         match writer:

@@ -15,7 +15,7 @@ from sketches.diagnostics import Mistake
 from sketches.elaborate.builder import CELL_BOUND, Frame
 from sketches.elaborate.expressions import Evaluator
 from sketches.elaborate.monotone import at, greatest, positive
-from sketches.elaborate.tiles import fitted, write
+from sketches.elaborate.tiles import buffer_of, fitted, write
 from sketches.elaborate.values import Axis, Buffer, Choice, Contents, Data, Meaning, Place, Unusable
 from sketches.index import Expr, Index, Var
 from sketches.limits import MAX_INTEGER
@@ -165,9 +165,8 @@ class _LoopTranslation:
                         and plain
                         and counts.count(name.name) == 1
                         and not any(isinstance(n, Indexed) for n in nodes(stride))
-                    ):
-                        if isinstance(amount := self.evaluator.value(stride), int | Expr):
-                            self.inductions[name.name] = amount
+                    ) and isinstance(amount := self.evaluator.value(stride), int | Expr):
+                        self.inductions[name.name] = amount
 
     def _advanced(self, value: Meaning, stride: Meaning, count: Index) -> Meaning:
         apply = self.evaluator.operators.apply
@@ -201,6 +200,11 @@ class _LoopTranslation:
 
     def _generalise_names(self, end: dict[str, Meaning], contents: dict[Buffer, Contents]) -> bool:
         builder, changed = self.builder, False
+        for name in self.bound:
+            made = end.get(name)
+            is_new = isinstance(builder.names.get(name, Unusable()), Unusable)
+            if is_new and isinstance(made, Place) and self._is_outer(made) and buffer_of(made).name == name:
+                builder.names[name], changed = made, True
         moving = [
             name for name in self.bound if name in builder.names and end[name] is not builder.names[name]
         ]
@@ -230,6 +234,9 @@ class _LoopTranslation:
                 changed |= self._carry_tile(name, before, after, name in exposed)
         return changed
 
+    def _is_outer(self, place: Place) -> bool:
+        return len(buffer_of(place).scope) <= len(self.builder.frames)
+
     def _is_always_set(self, name: str) -> bool:
         probe = Bind(Name("", 0), Name(name, 0), Mode.ASSIGN, 0)
         return name not in carried_names((*self.loop.body, probe))
@@ -244,13 +251,7 @@ class _LoopTranslation:
     def _carry_tile(self, name: str, before: Meaning, after: Meaning, exposed: bool) -> bool:
         builder = self.builder
         old, new = _leaves(before), _leaves(after)
-        outer = [
-            m
-            for m in (*old, *new)
-            if isinstance(m, Place)
-            and isinstance(m.array, Buffer)
-            and len(m.array.scope) <= len(builder.frames)
-        ]
+        outer = [m for m in (*old, *new) if isinstance(m, Place) and self._is_outer(m)]
         if len(outer) == len(old) + len(new):
             places = list(dict.fromkeys(outer))
             if not exposed or (name in self.tile_cells and len(places) == len(self.tile_cells[name][1])):

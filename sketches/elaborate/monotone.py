@@ -29,6 +29,8 @@ def trend(value: Index, counter: Var) -> int | None:
             signed = [(operand, 1) for operand in value.operands]
         case Op(name="less", operands=(a, b)):
             signed = [(a, -1), (b, 1)]
+        case Op(name="select", operands=(condition, then, 0)) if index.bounds(then)[0] >= 0:
+            signed = [(condition, 1), (then, 1)]
         case Op(name="floordiv", operands=(a, int() as b)):
             signed = [(a, b)]
         case Op(name="mul") if all(index.bounds(operand)[0] >= 0 for operand in value.operands):
@@ -59,6 +61,12 @@ def trips_while(condition: Index, counter: Var, trips: Index) -> Index | None:
             return None if first is None else trips_while(b, counter, first)
         case Sum(constant=1, terms=((Op(name="less", operands=(a, b)), -1),)):
             return trips_while(index.less(b, a + 1), counter, trips)
+        case Op(name="less", operands=(a, Op(name="min", operands=(b, c)))) if (
+            slope(condition.operands[1], counter) is None
+        ):
+            return trips_while(index.minimum(index.less(a, b), index.less(a, c)), counter, trips)
+        case Op(name="less", operands=(0, Op(name="select", operands=(test, then, 0)))):
+            return trips_while(index.minimum(test, index.less(0, then)), counter, trips)
         case Op(name="less", operands=(a, b)) if (rate := slope(a - b, counter)) and rate > 0:
             return index.clamp(index.ceildiv(at(b - a, counter, 0), rate), 0, trips)
     return None
@@ -73,13 +81,16 @@ def greatest(value: Index, counter: Var, trips: Index) -> Index | None:
     match value:
         case Op(name="max"):
             parts = [greatest(operand, counter, trips) for operand in value.operands]
+        case Op(name="min", operands=(a, b)) if 0 in (trend(a, counter), trend(b, counter)):
+            first, second = greatest(a, counter, trips), greatest(b, counter, trips)
+            return None if first is None or second is None else index.minimum(first, second)
         case Op(name="select", operands=(condition, then, otherwise)):
             passing = trips_while(condition, counter, trips)
             inside = None if passing is None else greatest(then, counter, passing)
             if passing is not None and inside is not None and trend(otherwise, counter) == 0:
                 return index.select(index.less(0, passing), inside, otherwise)
-    a, b = parts[0], parts[-1]
-    return None if a is None or b is None else index.maximum(a, b)
+    first, second = parts[0], parts[-1]
+    return None if first is None or second is None else index.maximum(first, second)
 
 
 def margins(condition: Index) -> list[Index]:

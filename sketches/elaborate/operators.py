@@ -66,8 +66,7 @@ class Operators:
                 f"`{name}` cannot be used here", "give it constants, or put it on a line of its own"
             )
         operands = [item if isinstance(item, int | float | Expr) else self.data(item) for item in inputs]
-        result = expand(self.apply, *operands, **options)
-        return result
+        return expand(self.apply, *operands, **options)
 
     def primitive(self, name: str, *inputs: Meaning) -> Data:
         return apply_primitive(name, [self.data(item) for item in inputs])
@@ -256,14 +255,15 @@ class Operators:
         for test, other in ((left, right), (right, left)):
             if test.is_test and not other.is_test and other.axes and affine(other.value):
                 raise index_and_test()
-        if left.is_test and right.is_test and len(left.axes) == len(right.axes) == 1:
-            if differ(left.axes[0].label, right.axes[0].label):
-                self.builder.report.warn(
-                    self.builder.at,
-                    f"masks over {describe(left.axes)} and {describe(right.axes)} are read as one for rows and one for columns",
-                    "write `rows[:, None] & columns[None, :]`",
-                )
-                left, right = rearranged(left, [0, None]), rearranged(right, [None, 0])
+        both_flat = left.is_test and right.is_test and len(left.axes) == len(right.axes) == 1
+        if both_flat and differ(left.axes[0].label, right.axes[0].label):
+            sizes = f"{describe(left.axes)} and {describe(right.axes)}"
+            self.builder.report.warn(
+                self.builder.at,
+                f"masks over {sizes} are read as one for rows and one for columns",
+                "write `rows[:, None] & columns[None, :]`",
+            )
+            left, right = rearranged(left, [0, None]), rearranged(right, [None, 0])
         return apply_primitive("bit_and", [left, right])
 
     def op_floordiv(self, a: Meaning, b: Meaning) -> Data:
@@ -311,10 +311,6 @@ def sized_axes(sizes: Sequence[Index], labels: Sequence[str | None]) -> list[Axi
     if any(isinstance(size, int) and size < 1 for size in sizes):
         raise Mistake(f"{list(sizes)} is not a shape", "every size must be at least 1")
     largest = [max(1, index.upper(size)) for size in sizes]
-    if math.prod(largest) >= 2**29:
-        raise Mistake(
-            f"a tile of {largest} elements is too large for any memory", "give it a constant, smaller size"
-        )
     return [
         Axis(most, index.maximum(size, 0), label, blank=size == most)
         for most, size, label in zip(largest, sizes, labels, strict=True)

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from sketches import index
 from sketches.diagnostics import Mistake, SketchError
-from sketches.elaborate.broadcast import agree, spread
+from sketches.elaborate.broadcast import agree, differ, spread
 from sketches.elaborate.builder import Builder
 from sketches.elaborate.expressions import Evaluator, Reported
 from sketches.elaborate.loops import translate_loop
@@ -65,7 +65,6 @@ class Translator:
             if isinstance(target, Name)
         ]
         self.reassigned = {name for name, count in Counter(given).items() if count > 1}
-        self.siblings: dict[str, Place] = {}  # tiles that the other arm of a branch has made
 
     def body(self, body: Body) -> None:
         for step in body:
@@ -158,7 +157,7 @@ class Translator:
                 for own, room in zip(spread(data, place.axes).axes, place.axes, strict=True)
             ):
                 raise Mistake(
-                    f"this reduction gives {describe(data.axes)}, but `{show(target)}` is {describe(place.axes)}",
+                    f"this reduction gives {describe(data.axes)}, not {describe(place.axes)}",
                     "check its `axis`",
                 )
             write(builder, place, data)
@@ -193,63 +192,52 @@ class Translator:
         own = old if isinstance(old, Place) and old.is_whole and buffer_of(old).name == name else None
         if isinstance(value, Scattered) or (isinstance(value, Place) and isinstance(value.array, Tensor)):
             value = load(builder, value, name)
-        if isinstance(value, Place) and not swaps and root_name(node):
-            # A second name shares the tile, unless either name goes on to get a value of its own.
-            source = buffer_of(value)
-            if source.name != name and (
-                own or not value.axes or (source.name == root_name(node) and source.name in self.reassigned)
-            ):
-                value = read(builder, value)
-        elif isinstance(value, Place) and own and value.array is not own.array and not swaps:
-            if len(buffer_of(own).scope) < len(builder.frames) and not (
-                isinstance(node, Call) and node.name in ("alloc", "if")
-            ):
-                value = read(builder, value)
+        if isinstance(value, Place) and not swaps and self._takes_a_copy(name, own, value, node):
+            value = read(builder, value)
         if isinstance(value, int | float | Expr) and own and not isinstance(node, Name):
             value = self.operators.data(value)
         if isinstance(value, Data) and (value.reads_tiles or own):
-            value = self._computed(name, own or self.siblings.get(name), value)
+            value = self._computed(name, own or builder.siblings.get(name), value)
         builder.names[name] = value
 
+    def _takes_a_copy(self, name: str, own: Place | None, value: Place, node: Node) -> bool:
+        source = buffer_of(value)
+        if root_name(node):
+            # A second name shares the tile, unless either name has or goes on to get a value of its own.
+            changes_later = source.name == root_name(node) and source.name in self.reassigned
+            return source.name != name and bool(own or not value.axes or changes_later)
+        is_carried = own is not None and len(buffer_of(own).scope) < len(self.builder.frames)
+        return is_carried and not (isinstance(node, Call) and node.name in ("alloc", "if"))
+
     def _computed(self, name: str, own: Place | None, data: Data) -> Place:
-        """Reuses the name's tile if the data has its shape, as it must where a loop carries the name."""
-        builder = self.builder
-        if own is not None:
-            buffer = buffer_of(own)
-            carried = len(buffer.scope) < len(builder.frames)
-            sizes = [[axis.size for axis in side.axes if axis.size > 1] for side in (data, own)]
-            alike = [axis.size for axis in data.axes] == list(buffer.shape) and buffer.kind in (
-                None,
-                data.value.dtype,
-            )
-            shared = any(
-                other != name and isinstance(m, Place) and m.array is buffer
-                for other, m in builder.names.items()
-            )
-            labels = all(
-                a.label == b.label or None in (a.label, b.label)
-                for a, b in zip(data.axes, own.axes, strict=False)
-            )
-            if (
-                (carried and (sizes[0] == sizes[1] or not sizes[0]))
-                or (alike and labels and not shared and buffer.declared is None)
-                or not (data.axes or data.reads_tiles)
-            ):
-                write(builder, own, data)
-                return own
-        if (
-            isinstance(data.value, Access)
-            and (made := builder.buffers[data.value.array.name]).site[1] == builder.at
-        ):
+        if own is not None and self._can_reuse(name, own, data):
+            write(self.builder, own, data)
+            return own
+        if isinstance(data.value, Access):
+            made = self.builder.buffers[data.value.array.name]
             whole = Place.whole(made, made.axes)
-            if (
-                data.value == made.access(whole.subscripts)
-                and len(data.axes) == len(made.axes)
-                and made.name != name
-            ):
+            is_all = data.value == made.access(whole.subscripts) and len(data.axes) == len(made.axes)
+            if is_all and made.site[1] == self.builder.at and made.name != name:
                 made.name = name  # a reduction or a product already has a tile of its own
                 return whole
-        return hold(builder, data, name)
+        return hold(self.builder, data, name)
+
+    def _can_reuse(self, name: str, own: Place, data: Data) -> bool:
+        """Whether the name's new value can go into its old tile, as it must where a loop carries it."""
+        buffer = buffer_of(own)
+        sizes, room = ([axis.size for axis in side.axes if axis.size > 1] for side in (data, own))
+        if len(buffer.scope) < len(self.builder.frames) and sizes in (room, []):
+            return True
+        if not data.axes and not data.reads_tiles:
+            return True
+        others = (meaning for other, meaning in self.builder.names.items() if other != name)
+        return (
+            tuple(axis.size for axis in data.axes) == buffer.shape
+            and buffer.kind in (None, data.value.dtype)
+            and buffer.declared is None
+            and not any(differ(a.label, b.label) for a, b in zip(data.axes, own.axes, strict=True))
+            and not any(isinstance(meaning, Place) and meaning.array is buffer for meaning in others)
+        )
 
     def _unpack(self, target: Items, node: Node) -> None:
         values = self.evaluator.value(node)
@@ -262,8 +250,7 @@ class Translator:
         # Every value is computed before any name changes.
         values = tuple(
             self.operators.op_hold(value)
-            if (isinstance(value, Data)
-            and value.reads_tiles)
+            if (isinstance(value, Data) and value.reads_tiles)
             or (source in target.items and not swaps and isinstance(value, Place))
             else value
             for value, source in zip(values, sources, strict=True)
@@ -281,7 +268,7 @@ class Translator:
         if isinstance(condition, int) or condition in builder.outcomes:
             (then if self.evaluator.outcome(condition) else otherwise)()
             return
-        line, outcomes, siblings = builder.line, builder.outcomes, self.siblings
+        line, outcomes, siblings = builder.line, builder.outcomes, builder.siblings
         names, contents = builder.names, builder.contents
         arms = []
         try:
@@ -296,13 +283,13 @@ class Translator:
                     for name, m in builder.names.items()
                     if isinstance(m, Place) and m is not names.get(name)
                 }
-                self.siblings = {
+                builder.siblings = {
                     name: m
                     for name, m in made.items()
                     if m.is_whole and buffer_of(m).name == name and buffer_of(m) not in contents
                 }
         finally:
-            builder.outcomes, self.siblings = outcomes, siblings
+            builder.outcomes, builder.siblings = outcomes, siblings
         (first, names_a, contents_a), (second, names_b, contents_b) = arms
         if first or second:
             builder.emit(If(condition, first, second, line))
@@ -315,15 +302,10 @@ class Translator:
                 if name in names_b
             }
         )
-        builder.contents = (
-            contents_a
-            | contents_b
-            | {
-                buffer: _merged(condition, contents_a[buffer], contents_b[buffer])
-                for buffer in contents_a
-                if buffer in contents_b
-            }
-        )
+        builder.contents = {
+            buffer: _merged(condition, buffer, contents_a.get(buffer), contents_b.get(buffer))
+            for buffer in contents_a | contents_b
+        }
 
     def _either(self, condition: Index, a: Meaning, b: Meaning) -> Meaning:
         if a is b or (type(a) is type(b) and a == b):
@@ -342,7 +324,12 @@ def _is_augmented(bind: Bind) -> bool:
     )
 
 
-def _merged(condition: Index, a: Contents, b: Contents) -> Contents:
+def _merged(condition: Index, buffer: Buffer, a: Contents | None, b: Contents | None) -> Contents:
+    if a is None or b is None:
+        # The other arm leaves whatever an earlier iteration wrote, if any did.
+        only = a or b
+        assert only is not None
+        return replace(only, depths=(len(buffer.scope), only.depths[1]))
     if a is b:
         return a
     extents = tuple(

@@ -143,13 +143,15 @@ class Pieces:
 
     def _axis_of(self, window: Window, axis: Axis) -> Axis:
         extent = index.maximum(window.length, 0)
-        if window.step > 1 and self.builder.is_less(-1, window.start) == 1:
+        # A window that hangs over the start is padded, at both ends. One whose start is merely unknown is not.
+        low = index.bounds(window.start)[0]
+        if window.step > 0 and (low <= -CELL_BOUND or self.builder.is_less(-1, window.start) == 1):
             extent = index.clamp(index.ceildiv(axis.extent - window.start, window.step), 0, extent)
         return Axis(max(1, index.upper(window.length)), extent, window.label, axis.origin)
 
     @contextmanager
     def each(self, extents: Sequence[Index]) -> Iterator[tuple[Place, list[Item]]]:
-        """Inside the loops: one regular part of the array, and the items that pick its part of the result."""
+        """Inside the loops: a regular part of the array, and the items that pick it in the result."""
         builder = self.builder
         picks: dict[int, Item] = {}
         items: list[Item] = []

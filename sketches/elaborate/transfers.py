@@ -10,7 +10,7 @@ from sketches.diagnostics import Mistake
 from sketches.dtypes import DType
 from sketches.elaborate.broadcast import apply_primitive, refuse_transposed, spread
 from sketches.elaborate.builder import Builder, box, least
-from sketches.elaborate.subscripts import Pieces, regular_part
+from sketches.elaborate.subscripts import Pieces, regular_part, whole_window
 from sketches.elaborate.tiles import begin_write, buffer_of, fitted, hold, in_tile, read, settle_kind, write
 from sketches.elaborate.values import (
     Axis,
@@ -75,8 +75,9 @@ def _cut(axes: Sequence[Axis], starts: Sequence[Index], mask: Data) -> tuple[lis
                 # `(rows < M) & (columns < N)` with no `None`: each test goes to the axis that it is about.
                 owners = [axis for axis, start in enumerate(starts) if start == vector[1]]
                 place = owners[0] if len(owners) == 1 else place
-            count = index.maximum(index.ceildiv(margin[1], -step), 0)
-            result[place] = replace(result[place], extent=index.minimum(result[place].extent, count))
+            count, extent = index.ceildiv(margin[1], -step), result[place].extent
+            if index.maximum(index.minimum(count, result[place].size), 0) != extent:
+                result[place] = replace(result[place], extent=index.clamp(count, 0, extent))
     return result, present, general
 
 
@@ -96,18 +97,20 @@ def load(
     other: Data | None = None,
 ) -> Place:
     """Reads part of a tensor, or scattered parts of a tile, into a tile or a new one of that name."""
-    if isinstance(source, Place) and other is not None and _is_shifted(source):
-        # A shifted window meets unshifted ones, as in a stencil, so its padding is part of the result.
-        full = [replace(axis, extent=axis.size) for axis in source.axes]
-        padded = hold(builder, replace(other, axes=tuple(full)))
+    if isinstance(source, Place):
         cut, mask = _masked(source, mask)
-        _move(builder, padded, cut)
-        data = read(builder, padded)
-    elif isinstance(source, Place):
-        source, mask = _masked(source, mask)
-        if mask is None:
-            return _load_box(builder, source, into)
-        data = read(builder, _load_box(builder, source, ""))
+        # `other` stands for real values where a mask cuts into the tensor, or where a shifted window
+        # meets unshifted ones, as in a stencil. At a plain edge it is only padding.
+        shifted = other is not None and _is_shifted(source)
+        if other is not None and (shifted or cut != source):
+            axes = [replace(axis, extent=axis.size) for axis in source.axes] if shifted else source.axes
+            filled = hold(builder, replace(other, axes=tuple(axes)))
+            _move(builder, filled, cut)
+        elif mask is None:
+            return _load_box(builder, cut, into)
+        else:
+            filled = _load_box(builder, cut, "")
+        data = read(builder, filled)
     else:
         data = _gather(builder, source, other)
     if mask is not None:
@@ -119,13 +122,9 @@ def load(
 
 
 def _is_shifted(place: Place) -> bool:
-    return place.present != 1 or any(
-        s.axis is not None
-        and index.known_divisor(s.offset) % place.axes[s.axis].size
-        and isinstance(s.offset, index.Sum)
-        and s.offset.constant
-        for s in place.subscripts
-    )
+    starts = [subscript.offset for subscript in place.subscripts if subscript.axis is not None]
+    constants = [start if isinstance(start, int) else getattr(start, "constant", 0) for start in starts]
+    return place.present != 1 or any(constants)
 
 
 def _load_box(builder: Builder, source: Place, into: Place | str) -> Place:
@@ -171,23 +170,25 @@ def _move(builder: Builder, target: Place, source: Place) -> None:
         builder.emit(Map(sides[0], sides[1], shrunk, builder.line, keep_rest=True), present)
 
 
-def _gather(builder: Builder, source: Scattered, other: Data | None) -> Data:
+def _strided_rows(builder: Builder, source: Scattered) -> Data | None:
+    """If only the last axis has a stride, and a short one, loads whole rows and picks from those."""
     *leading, last = source.items
-    plain = all(
-        not isinstance(item, Data | Window)
-        or (isinstance(item, Window) and item.step == 1 and builder.is_less(-1, item.start) == 1)
-        for item in leading
-    )
-    if (
-        plain
-        and isinstance(last, Window)
-        and 1 < last.step <= _MAX_DENSE_STEP
-        and builder.is_less(-1, last.start) == 1
-    ):
-        span = Window(last.start, (last.length - 1) * last.step + 1, 1, "(span)")
-        dense = load(builder, regular_part(builder, source.base, [*leading, span]))
-        picks = [Window(0, axis.size, 1, axis.label) for axis in dense.axes[:-1]]
-        return read(builder, regular_part(builder, dense, [*picks, replace(last, start=0)]))
+    windows = [item for item in source.items if isinstance(item, Window)]
+    if not isinstance(last, Window) or not 1 < last.step <= _MAX_DENSE_STEP:
+        return None
+    if any(isinstance(item, Data) for item in leading) or any(window.step != 1 for window in windows[:-1]):
+        return None
+    if any(builder.is_less(-1, window.start) != 1 for window in windows):
+        return None
+    span = Window(last.start, (last.length - 1) * last.step + 1, 1, "(span)")
+    dense = load(builder, regular_part(builder, source.base, [*leading, span]))
+    rows = [whole_window(axis) for axis in dense.axes[:-1]]
+    return read(builder, regular_part(builder, dense, [*rows, replace(last, start=0)]))
+
+
+def _gather(builder: Builder, source: Scattered, other: Data | None) -> Data:
+    if strided := _strided_rows(builder, source):
+        return strided
     if isinstance(source.base.array, Buffer):
         source = replace(source, base=replace(source.base, axes=read(builder, source.base).axes))
     pieces = Pieces(builder, source)
@@ -219,14 +220,16 @@ def store(
 
 def _refuse_smaller(data: Data, target: Place) -> None:
     """One number may fill a window, but a row is not repeated to fill one."""
-    if data.reads_tiles and 0 < sum(axis.size > 1 for axis in data.axes) < sum(
-        axis.size > 1 for axis in target.axes
+    if (
+        data.reads_tiles
+        and 0 < sum(axis.size > 1 for axis in data.axes) < sum(axis.size > 1 for axis in target.axes)
+        and all(axis.label for axis in (*data.axes, *target.axes))
+        and len(data.axes) < len(target.axes)
     ):
-        if all(axis.label for axis in (*data.axes, *target.axes)) and len(data.axes) < len(target.axes):
-            raise Mistake(
-                f"a {describe(data.axes)} tile is stored to a {describe(target.axes)} window",
-                "match their shapes, or repeat it with `broadcast(tile, [...])`",
-            )
+        raise Mistake(
+            f"a {describe(data.axes)} tile is stored to a {describe(target.axes)} window",
+            "match their shapes, or repeat it with `broadcast(tile, [...])`",
+        )
 
 
 def _with_filled_padding(builder: Builder, data: Data, target: Place) -> Data:
@@ -250,7 +253,7 @@ def _scatter(builder: Builder, target: Scattered, data: Data, mask: Data | None,
     refuse_transposed(data.axes, pieces.axes)
     data = fitted(data, pieces.axes)
     values = hold(builder, data)
-    chosen = mask and hold(builder, fitted(mask, pieces.axes))
+    chosen = hold(builder, fitted(mask, pieces.axes)) if mask else None
     array = target.base.array
     if isinstance(array, Buffer):
         everything = tuple(replace(axis, extent=axis.size) for axis in array.axes)
@@ -261,5 +264,5 @@ def _scatter(builder: Builder, target: Scattered, data: Data, mask: Data | None,
         if isinstance(array, Buffer):
             _move(builder, part, source)
         else:
-            test = chosen and read(builder, regular_part(builder, chosen, picks))
+            test = read(builder, regular_part(builder, chosen, picks)) if chosen else None
             store(builder, part, read(builder, source), test, atomic)

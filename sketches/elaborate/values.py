@@ -155,7 +155,7 @@ class Unusable:
 
 
 Meaning: TypeAlias = (
-    "Index | float | str | None | tuple[Meaning, ...] | Data | Place | Scattered | Choice | Unusable"
+    "Index | float | str | tuple[Meaning, ...] | Data | Place | Scattered | Choice | Unusable | None"
 )
 
 

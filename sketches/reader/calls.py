@@ -25,7 +25,7 @@ _INPUT_KEYWORDS = {"src", "src1", "src2", "a", "b", "x", "y", "input", "lhs", "r
 _IGNORED_KEYWORDS = {"llm_hint", "allow_tf32", "input_precision", "boundary_check", "eviction_policy",
                      "cache_modifier"}  # fmt: skip
 _BARRIERS = {"sync", "barrier", "syncthreads", "__syncthreads", "sync_threads", "sync_all", "synchronize",
-             "debug_barrier", "pipe_barrier", "wait", "prefetch", "free", "dealloc"}  # fmt: skip
+ "debug_barrier", "pipe_barrier", "wait", "prefetch", "free", "dealloc"}  # fmt: skip
 _FILLED = {"zeros": 0, "ones": 1}
 _INITIAL = {
     "init_zero": 0, "init_zeros": 0, "zero_init": 0, "init_0": 0, "init_one": 1, "init_ones": 1,
@@ -33,10 +33,10 @@ _INITIAL = {
     "init_negative_inf": -math.inf, "init_inf": math.inf, "init_pos_inf": math.inf,
 }  # fmt: skip
 _STORAGE = {
-    **dict.fromkeys(["accumulator", "register", "registers", "reg", "l0", "l0a", "l0b", "l0c"], Storage.FASTEST),
+    **dict.fromkeys(["accumulator", "register", "registers", "l0", "l0a", "l0b", "l0c"], Storage.FASTEST),
     **dict.fromkeys(["l2", "l2_cache", "l2_buffer"], Storage.MEDIUM),
     **dict.fromkeys(["ddr", "global", "global_memory", "gm"], Storage.SLOW),
-}  # fmt: skip
+}
 
 
 def hint_words(*roots: Node) -> list[str]:
@@ -255,9 +255,8 @@ def _split_destination(call: Call) -> tuple[Node, Call]:
         for place, arg in enumerate(args)
         if isinstance(arg, Name | Indexed) and not (call.name == "cast" and is_type_word(word_of(arg)))
     ]
-    if call.name == "store" and len(args) == 2 and isinstance(args[0], Indexed) and not _is_store_order(args):
-        if not isinstance(args[1], Indexed):
-            places = [0]  # Triton's order: `store(Y[...], value)`
+    if call.name == "store" and [isinstance(arg, Indexed) for arg in args] == [True, False]:
+        places = [0]  # Triton's order: `store(Y[...], value)`
     keyword_inputs = sum(key in _INPUT_KEYWORDS for key, _ in call.options)
     needed = 1 if call.name in ("max", "min") else max(1, OPERATIONS[call.name].inputs)
     if not places or len(args) + keyword_inputs <= needed:

@@ -36,7 +36,41 @@ from sketches.syntax import (
 _MATHEMATICAL = re.compile(r"group|window|kernel|pool|head_?dim|stride|pad|dilat", re.IGNORECASE)
 _ORDERING = re.compile(r"group|swizzle", re.IGNORECASE)
 _SCALAR_OPERATIONS = frozenset(
-    ["add", "sub", "mul", "div", "floordiv", "mod", "pow", "neg", "abs", "min", "max", "ceil", "floor", "sqrt", "rsqrt", "exp", "log", "log2", "cast", "if", "and", "or", "not", "less", "less_equal", "greater", "greater_equal", "equal", "not_equal", "shift_left", "shift_right", "next_power_of_2", "reciprocal"]
+    [
+        "add",
+        "sub",
+        "mul",
+        "div",
+        "floordiv",
+        "mod",
+        "pow",
+        "neg",
+        "abs",
+        "min",
+        "max",
+        "ceil",
+        "floor",
+        "sqrt",
+        "rsqrt",
+        "exp",
+        "log",
+        "log2",
+        "cast",
+        "if",
+        "and",
+        "or",
+        "not",
+        "less",
+        "less_equal",
+        "greater",
+        "greater_equal",
+        "equal",
+        "not_equal",
+        "shift_left",
+        "shift_right",
+        "next_power_of_2",
+        "reciprocal",
+    ]
 )
 
 

@@ -135,7 +135,7 @@ def _parser() -> Lark:
 
 def _explain(error: UnexpectedInput, text: str, at: int) -> Mistake:
     if isinstance(error, UnexpectedCharacters):
-        where = at + error.pos_in_stream
+        where = at + (error.pos_in_stream or 0)
         if plain := ascii_for(error.char):
             return Mistake(f"`{error.char}` is not ASCII punctuation", f"write `{plain}` instead", where)
         fix = "close the string" if error.char in "\"'" else "remove it, or put `#` before a comment"

@@ -20,9 +20,9 @@ _SECTIONS = {
     **dict.fromkeys(["constexpr", "constexprs", "const", "constants", "params", "scalars"], "constants"),
 }
 _NAME = r"[^\W\d]\w*"
-_LABEL = re.compile(rf"({_NAME})\s*([:：])\s*")
+_LABEL = re.compile(rf"({_NAME})\s*([:\uff1a])\s*")
 _TENSOR = re.compile(
-    rf"(?P<name>{_NAME})\s*(?P<dims>\[.*\]|\(.*\))?\s*"
+    rf"(?P<name>{_NAME})\s*(?P<dims>\[[^\[\]]*\]|\([^=\[]*\))?\s*"
     r"(?::\s*(?P<type>[\w.]+)(?P<others>(?:\s*[|/]\s*[\w.]+)*)\s*(?P<late_dims>\[.*\])?)?",
     re.DOTALL,
 )
@@ -30,7 +30,7 @@ _CONSTANT = re.compile(rf"(?P<name>{_NAME})\s*(?::\s*[\w.]+\s*)?(?:=\s*(?P<value
 _ANNOTATED = re.compile(rf"(?:(?:constexpr|const|int|float)\s+(?={_NAME}\s*=)|{_NAME}(\s*:\s*[\w.]+)\s*=)")
 _METADATA = re.compile(rf"{_NAME}\s*(?:=\s*)?\{{|[rf]?[\"']")
 TABLE_LABEL = re.compile(r"ava(?:il|li)able_tilings?", re.IGNORECASE)
-_TABLE_ROW = re.compile(r"(?:[-*]\s*)?(?:\w+\s*:\s*)?\w+\s*=[^=(\[]*|[{(].*[})],?")
+_TABLE_ROW = re.compile(r"(?:[-*]\s*)?(?:\w+\s*:\s*)?\w+\s*=[^(\[]*|[{(].*[})],?")
 
 
 @dataclass
@@ -56,7 +56,9 @@ def read_header(lines: list[Line], report: Reporter) -> Header:
                 continue
         if label and label[1].lower() in _SECTIONS:
             if label[2] != ":":
-                report.error(line.at + label.start(2), "`：` is not ASCII punctuation", "write `:` instead")
+                report.error(
+                    line.at + label.start(2), "`\uff1a` is not ASCII punctuation", "write `:` instead"
+                )
             section = _SECTIONS[label[1].lower()]
             parts = [Line(line.text[label.end() :], line.at + label.end(), line.indent, False)]
             while position < len(lines) and _continues(section, line, parts[-1], lines[position]):

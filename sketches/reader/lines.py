@@ -10,14 +10,16 @@ from sketches.reader.locate import Opening
 
 _PIECE = re.compile(
     r"""(?P<comment>\#[^\n]*|/\*[\s\S]{0,10000}?\*/)
-      | (?P<string>\"\"\"[\s\S]*?(?:\"\"\"|\Z)|'''[\s\S]*?(?:'''|\Z)|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n]){0,500}')
+      | (?P<string>\"\"\"[\s\S]*?(?:\"\"\"|\Z)|'''[\s\S]*?(?:'''|\Z)
+                 |"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n]){0,500}')
       | (?P<join>\\\n) | (?P<blank>[^\S\n]+|[\u200b\ufeff]) | \w+ | // | ``` | [\s\S]""",
     re.VERBOSE,
 )
 _COMPOUND = re.compile(r"(for|if|elif|else|while)\b")
+_PHRASE = re.compile(r"\s*(?:[\u4e00-\u9fff]|\w+ +(?!(?:if|else|and|or)\b)\w)")
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
-_LOOKALIKES = {"。": ".", "、": ",", "【": "[", "】": "]", "“": '"', "”": '"', "‘": "'", "’": "'", "→": "->",
-               "×": "*", "−": "-", "–": "-", "≤": "<=", "≥": ">="}  # fmt: skip
+_LOOKALIKES = {"。": ".", "、": ",", "【": "[", "】": "]", "“": '"', "”": '"', "\u2018": "'", "\u2019": "'", "→": "->",
+               "\u00d7": "*", "\u2212": "-", "\u2013": "-", "≤": "<=", "≥": ">="}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class _Splitter:
         self.brackets: list[tuple[str, int]] = []
         self.blocks = 0  # C-style braces round loop bodies, which indentation makes redundant
         self.inherited_indent: int | None = None
+        self.computes = False  # the line so far is an assignment or an `assert`
 
     def run(self) -> tuple[list[Line], int]:
         at = self.opening.body_at
@@ -60,7 +63,7 @@ class _Splitter:
                 self._blank(len(piece))
             elif piece == "```" or self._is_past_indented_sketch(piece, start):
                 return self._finish(start, closed=False)
-            elif piece in ("}", "｝") and not self.brackets:
+            elif piece in ("}", "\uff5d") and not self.brackets:
                 self._end_line()
                 if not self.blocks:
                     return self._finish(at, closed=True)
@@ -86,7 +89,8 @@ class _Splitter:
 
     def _append(self, piece: str, at: int) -> None:
         if not self.pieces:
-            self.start = at
+            self.start, self.computes = at, False
+        self.computes |= piece in ("=", "assert") and not self.brackets
         self.pieces.append(piece)
 
     def _blank(self, length: int) -> None:
@@ -110,9 +114,11 @@ class _Splitter:
 
     def _is_comment(self, at: int) -> bool:
         """`//` divides, except where no expression can continue."""
-        if self.brackets:
+        rest = self.source[at + 2 : at + 200].partition("\n")[0].partition("#")[0]
+        if self.brackets or (self.pieces and _COMPOUND.fullmatch(self.pieces[0])):
             return False
-        return not self.pieces or self.pieces[0] == "@"
+        # Outside brackets, only an assignment or an `assert` can divide, and not by a phrase.
+        return not self.computes or _PHRASE.match(rest) is not None
 
     def _is_past_indented_sketch(self, piece: str, at: int) -> bool:
         if self.opening.braced or self.pieces or piece == "\n":

@@ -7,8 +7,9 @@ from sketches.diagnostics import Reporter, Severity
 
 _NAME = r"[^\W\d][\w.-]{0,200}"
 _OPENING = re.compile(
-    rf"^[ \t]*(?:```\w*[ \t]+)?(?:\w+[ \t]*=[ \t]*r?(?:\"\"\"|''')[ \t]*)?(?P<keyword>[sS]ketch)[ \t]+(?P<name>{_NAME})"
-    r"[ \t]*(?:\([^()\n]*\)[ \t]*)?(?:(?:(?:#[^\n]*)?\n[ \t]*)?[{｛]|(?P<colon>:)[ \t]*$)",
+    rf"^[ \t]*(?:```\w*[ \t]+)?(?:\w+[ \t]*=[ \t]*r?(?:\"\"\"|''')[ \t]*)?"
+    rf"(?P<keyword>[sS]ketch)[ \t]+(?P<name>{_NAME})"
+    r"[ \t]*(?:\([^()\n]*\)[ \t]*)?(?:(?:(?:#[^\n]*)?\n[ \t]*)?[{\uff5b]|(?P<colon>:)[ \t]*$)",
     re.MULTILINE,
 )
 _QUOTED_OPENING = re.compile(rf"sketch {_NAME} ?\{{ *(?:\\+r)?\\+n")

@@ -9,7 +9,7 @@ from sketches.reader.header import TABLE_LABEL
 
 HintValue = bool | int | str
 
-_HINT = re.compile(r"@hint[ \t]*[:：][ \t]*(?P<name>\w+)[ \t]*(?P<how>in\b|=)[ \t]*(?P<values>[^\n#]*)")
+_HINT = re.compile(r"@hint[ \t]*[:\uff1a][ \t]*(?P<name>\w+)[ \t]*(?P<how>in\b|=)[ \t]*(?P<values>[^\n#]*)")
 _DECORATOR = re.compile(
     r"@(?P<kind>range|elemwise|elem)_hint\([ \t]*[\"'](?P<name>\w+)[\"'][ \t]*,(?P<values>[^\n)]*)"
 )
@@ -21,7 +21,7 @@ _CELL = re.compile(
     r"(?<!\w)[\"']?([^\W\d]\w*)[\"']?[ \t]*[=:][ \t]*(\"[^\"]*\"|'[^']*'|[-\w.]+(?![-\w.]*[ \t]*=))"
 )
 _ROW_FILLER = re.compile(
-    r"[\s,;，`*\-•|(){}\[\]]*(?:\d+[.)]|\w+[ \t]*\d*[ \t]*[:：])?[\s,;，`*\-•|(){}\[\]]*"
+    r"[\s,;\uff0c`*\-•|(){}\[\]]*(?:\d+[.)]|\w+[ \t]*\d*[ \t]*[:\uff1a])?[\s,;\uff0c`*\-•|(){}\[\]]*"
 )
 
 
@@ -46,7 +46,7 @@ def read_ranges(report: Reporter) -> dict[str, Range]:
         if match.re is _DECORATOR:
             text = f"range({text})" if match["kind"] == "range" else text
         elif match["how"] == "=":
-            text = text if text.startswith("[") else f"[{re.split(r'[ ,;，]', text)[0]}]"
+            text = text if text.startswith("[") else f"[{re.split(r'[ ,;\uff0c]', text)[0]}]"
         try:
             values = _values(text)
         except Mistake as mistake:
@@ -66,7 +66,7 @@ def _values(text: str) -> list[HintValue]:
     if re.match(r"pow(er)?s?[ _]of[ _](2|two)", text):
         return [*_ANY_POWER_OF_TWO]
     if listed := re.match(r"[\[{(]([^\]})]*)[\]})]", text):
-        words = [word.strip(" \t\"'") for word in re.split("[,，]", listed[1])]
+        words = [word.strip(" \t\"'") for word in re.split("[,\uff0c]", listed[1])]
         return [_value(word) for word in words if word]
     call = re.match(r"(range|pow2)[ \t]*\(([^)]*)\)", text)
     if call is None:
@@ -104,7 +104,7 @@ def read_table(report: Reporter, sketch_span: tuple[int, int]) -> list[dict[str,
     for start in [*starts, sketch_span[1]] if starts else []:
         inside = sketch_span[0] <= start < sketch_span[1]
         text = source[start : sketch_span[1] if inside else None]
-        if inside and not re.match(r"[ \t]*[:：]", text):
+        if inside and not re.match(r"[ \t]*[:\uff1a]", text):
             continue  # only the marker: what follows it is code
         rows |= _rows(text, start, patience=0 if inside else 4)
     if len(rows) > MAX_TABLE_ROWS:
@@ -123,9 +123,9 @@ def _rows(text: str, at: int, patience: int) -> dict[int, dict[str, Cell]]:
         start, at = at, at + len(line) + 1
         # A whole table may be commented out; other comments are not rows.
         bare = re.sub(r"^\s*(#|//)", lambda match: " " * len(match[0]), line[:2000])
-        code = re.split(r"#|//|[（(][^=:()]*[)）]", bare)[0]
+        code = re.split(r"#|//|[\uff08(][^=:()]*[)\uff09]", bare)[0]
         cells = {match[1]: Cell(match[2], start + match.start()) for match in _CELL.finditer(code)}
-        rest = _CELL.sub("", code).lstrip(":：\"')")
+        rest = _CELL.sub("", code).lstrip(":\uff1a\"')")
         commented = bare != line[:2000]
         if (
             cells

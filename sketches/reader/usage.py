@@ -89,9 +89,8 @@ class Usage:
         length = self._width(loop.start, loop.stop) or Polynomial()
         direct = frozenset(atom.text for atom in length.atoms if atom.uses == {atom.text})
         counter = Polynomial.of(Atom(f"#{loop.at}", frozenset(), True, direct))
-        if isinstance(loop.stop, Name) and "parallel" in loop.hints:
-            if CORES_HINT in loop.hints or "core" in loop.stop.name.lower():
-                self.cores |= direct
+        if isinstance(loop.stop, Name) and (CORES_HINT in loop.hints or "core" in loop.stop.name.lower()):
+            self.cores |= direct
         if isinstance(loop.step, Name) and any(loop.step.name in atom.spans for atom in start.atoms):
             self.cores.add(loop.step.name)
         self._scalars[loop.variable] = start + step * counter

@@ -1,0 +1,848 @@
+"""Sketches in the forms that people and language models write, each with its result in plain NumPy."""
+
+import re
+import textwrap
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tests.language.library import Entry, softmax
+
+
+@dataclass(frozen=True)
+class Case(Entry):
+    source: str = ""
+    also: dict[str, int] = field(default_factory=dict)  # other constants that must give the same result
+
+
+def sketch(tensors, body):
+    """Wraps a body in a header. Every capital letter that stands alone in a dimension is a symbol."""
+    symbols = sorted(set(re.findall(r"\b[A-Z]\b", " ".join(re.findall(r"\[.*?\]", tensors)))))
+    body = textwrap.indent(textwrap.dedent(body).strip("\n"), "  ")
+    return f"sketch example {{\n  symbols: {', '.join(symbols)};\n  tensors: {tensors};\n{body}\n}}\n"
+
+
+CATALOGUE = {}
+
+VECTOR = "X[N]: f32; Y[N]: f32", {"N": 75}
+TO_SCALAR = "X[N]: f32; Y: f32", {"N": 75}
+MATRIX = "X[M, N]: f32; Y[M, N]: f32", {"M": 11, "N": 37}
+TO_ROWS = "X[M, N]: f32; Y[M]: f32", {"M": 11, "N": 37}
+PRODUCT = "A[M, K]: f16; B[K, N]: f16; C[M, N]: f32", {"M": 37, "N": 41, "K": 70}
+
+
+def case(name, header, formula, body, **also):
+    tensors, shape = header
+    output = re.findall(r"(\w+)(?:\[[^]]*\])?:", tensors)[-1]
+
+    def by_name(**inputs):
+        result = formula(*inputs.values())
+        return result if isinstance(result, dict) else {output: np.asarray(result)}
+
+    CATALOGUE[name] = Case(shape, by_name, sketch(tensors, body), also)
+
+
+# Control flow and scalars
+
+case(
+    "swizzled_grid",
+    PRODUCT,
+    np.matmul,
+    """
+    constexpr: TM=8, TN=16, TK=32, GROUP=3, CORES=4
+    down = ceil(M, TM); across = ceil(N, TN)
+    FLIP = 0 if M > N else 1
+    @llm_hint("parallel", "coreidx")
+    for core in range(CORES):
+      for t in range(core, down * across, CORES):
+        r, c = swizzle2d(t // across, t % across, down, across, GROUP, direction=FLIP)
+        r0 = r * TM; r1 = min(r0 + TM, M)
+        c0 = c * TN; c1 = min(c0 + TN, N)
+        acc = alloc([TM, TN], llm_hint=["fastest", "init_zero", "f32"])
+        a = alloc([TM, TK], hint="l1"); b = alloc([TK, TN], hint="l1")
+        for k in range(0, K, TK):
+          load(A[r0:r1,
+                 k:min(k + TK, K)] -> a)
+          load(B[k:k+TK, c0:c1] -> b)
+          gemm(a, b, acc)
+        store(acc -> C[r0:r1, c0:c1])
+    """,
+    TM=16,
+    GROUP=2,
+    CORES=3,
+)
+
+_TWO_BUFFERS = """
+    TM, TN, TK = 16, 16, 16
+    for i in range(0, M, TM):
+      for j in range(0, N, TN):
+        acc = alloc([TM, TN], init_zero)
+        a0 = alloc([TM, TK]); a1 = alloc([TM, TK]); b = alloc([TK, TN])
+        load(A[i:i+TM, 0:TK] -> a0)
+        {before}
+        for k in range(0, K, TK):
+          load(B[k:k+TK, j:j+TN] -> b)
+          {inside}
+        store(acc -> C[i:i+TM, j:j+TN])
+    """
+case(
+    "double_buffer_by_parity",
+    PRODUCT,
+    np.matmul,
+    _TWO_BUFFERS.format(
+        before="",
+        inside="""
+          if (k / TK) % 2 == 0:
+            if k + TK < K:
+              load(A[i:i+TM, k+TK:k+2*TK] -> a1)
+            gemm(a0, b, acc)
+          else:
+            if k + TK < K:
+              load(A[i:i+TM, k+TK:k+2*TK] -> a0)
+            gemm(a1, b, acc)""",
+    ),
+    TK=32,
+)
+case(
+    "double_buffer_by_alias",
+    PRODUCT,
+    np.matmul,
+    _TWO_BUFFERS.format(
+        before="",
+        inside="""
+          if (k // TK) % 2 == 0:
+            cur = a0; nxt = a1
+          else:
+            cur = a1; nxt = a0
+          if k + TK < K:
+            load(A[i:i+TM, k+TK:k+2*TK] -> nxt)
+          gemm(cur, b, acc)""",
+    ),
+    TK=32,
+)
+case(
+    "double_buffer_by_swap",
+    PRODUCT,
+    np.matmul,
+    _TWO_BUFFERS.format(
+        before="cur, nxt = a0, a1",
+        inside="""
+          load(A[i:i+TM, k+TK:k+2*TK] -> nxt)
+          gemm(cur, b, acc)
+          cur, nxt = nxt, cur""",
+    ),
+    TK=32,
+)
+case(
+    "double_buffer_by_list",
+    PRODUCT,
+    np.matmul,
+    _TWO_BUFFERS.format(
+        before="both = [a0, a1]; p = 0",
+        inside="""
+          load(A[i:i+TM, k+TK:k+2*TK] -> both[1 - p])
+          gemm(both[p], b, acc)
+          p = 1 - p""",
+    ),
+    TK=32,
+)
+case(
+    "double_buffer_in_one_tile",
+    PRODUCT,
+    np.matmul,
+    _TWO_BUFFERS.format(
+        before="both = alloc([2, TM, TK]); load(A[i:i+TM, 0:TK] -> both[0])",
+        inside="""
+          p = (k // TK) % 2
+          if k + TK < K:
+            load(A[i:i+TM, k+TK:k+2*TK] -> both[1 - p, :, :])
+          gemm(both[p], b, acc)""",
+    ),
+    TK=32,
+)
+
+case(
+    "partial_sums_then_merge",
+    ("X[M, N]: f32; TMP[CORES, N]: f32; Y[N]: f32", {"M": 3, "N": 37}),
+    lambda x: x.sum(0),
+    """
+    constexpr:
+      CORES = 4
+    @llm_hint("parallel", "coreidx")
+    for core in range(CORES):
+      part = alloc([N], hint="init_zero")
+      for r in range(core, M, CORES):
+        part += X[r, :]
+      TMP[core, :] = part
+    total = sum(TMP[:, :], axis=0)
+    store(total -> Y[:])
+    """,
+    CORES=2,
+)
+
+case(
+    "branch_on_data",
+    TO_SCALAR,
+    lambda x: np.where(x > 0, x, 2.0).sum(),
+    """
+    T = 16
+    s = 0.0f
+    for i in range(0, N, T):
+      x = load(X[i:i+T])
+      for j in range(T):
+        if x[j] > 0 and not isnan(x[j]):
+          s += x[j]
+        elif i + j < N:
+          s += 2.0f
+    Y = s
+    """,
+    T=32,
+)
+
+case(
+    "continue_and_break",
+    VECTOR,
+    lambda x: x * 3,
+    """
+    T = 16
+    for t in range(100):
+      if t * T >= N: break
+      if t < 0:
+        continue
+      Y[t*T:(t+1)*T] = X[t*T:(t+1)*T] * 3
+    """,
+    T=8,
+)
+
+case(
+    "counting_while",
+    VECTOR,
+    np.abs,
+    """
+    T = 16
+    i = 0
+    while i < N:
+      store(abs(load(X[i:i+T])) -> Y[i:i+T])
+      i += T
+    """,
+    T=32,
+)
+
+case(
+    "first_iteration_starts_the_sum",
+    TO_ROWS,
+    lambda x: x.max(1),
+    """
+    T = 16
+    for r in range(M):
+      best = alloc([T])
+      for c in range(0, N, T):
+        x = load(X[r, c:c+T])
+        if c == 0:
+          copy(x, best)
+        else:
+          max(best, x, best)
+      Y[r] = max(best)
+    """,
+    T=64,
+)
+
+case(
+    "name_first_bound_in_a_branch",
+    TO_ROWS,
+    lambda x: x.sum(1),
+    """
+    T = 16
+    for r in range(M):
+      for c in range(0, N, T):
+        x = load(X[r, c:c+T])
+        if c == 0:
+          total = x * 1.0
+        else:
+          total = total + x
+      Y[r] = sum(total)
+    """,
+    T=8,
+)
+
+case(
+    "two_level_tiles",
+    VECTOR,
+    np.tanh,
+    """
+    constexpr: BLOCK = 32, SUB = 8
+    @llm_hint("parallel")
+    @llm_hint("unroll")
+    for b in range(ceil(N / BLOCK)):
+      start = b * BLOCK
+      end = min(start + BLOCK, N)
+      for s in range(start, end, SUB):
+        t = alloc([SUB])
+        load(X[s:s+SUB] -> t)
+        tanh(t, t)
+        store(t -> Y[s:s+SUB])
+    """,
+    BLOCK=16,
+    SUB=16,
+)
+
+# Ragged edges
+
+case(
+    "lane_wise_maximum",
+    TO_ROWS,
+    lambda x: (-np.abs(x) - 1).max(1),
+    """
+    T = 16
+    for r in range(M):
+      best = alloc([T], llm_hint="init_neg_inf")
+      for c in range(0, N, T):
+        x = -abs(load(X[r, c:c+T])) - 1
+        higher = max(best, x)
+        best = higher
+      Y[r] = reduce_max(best)
+    """,
+    T=64,
+)
+
+case(
+    "padding_of_a_sum_stays_out_of_a_maximum",
+    ("X[M, N]: f32; Y: f32", {"M": 11, "N": 37}),
+    lambda x: (-np.abs(x)).sum(0).max(),
+    """
+    T = 16
+    best = -inf
+    for c in range(0, N, T):
+      total = zeros([T])
+      for r in range(M):
+        total -= abs(X[r, c:c+T])
+      best = max(best, max(total))
+    store(best -> Y)
+    """,
+    T=64,
+)
+
+case(
+    "online_softmax_in_place",
+    MATRIX,
+    softmax,
+    """
+    R, T = 4, 4
+    for r in range(0, M, R):
+      m = alloc([R], llm_hint=["init_neg_inf"]); d = alloc([R], llm_hint=["init_zero"])
+      x = alloc([R, T]); top = alloc([R]); new = alloc([R]); part = alloc([R]); fix = alloc([R])
+      for c in range(0, N, T):
+        load(X[r:r+R, c:c+T] -> x)
+        reduce_max(x, axis=1, top)
+        max(m, top, new)
+        sub(x, new, x); exp(x, x)
+        reduce_sum(x, axis=1, part)
+        sub(m, new, fix); exp(fix, fix)
+        mul(d, fix, d); add(d, part, d)
+        m = new
+      for c in range(0, N, T):
+        load(X[r:r+R, c:c+T] -> x)
+        store(exp(x - m) / d -> Y[r:r+R, c:c+T])
+    """,
+    R=1,
+    T=16,
+)
+
+case(
+    "old_value_keeps_its_name",
+    TO_ROWS,
+    lambda x: np.log(np.exp(x).sum(1)),
+    """
+    T = 16
+    for r in range(M):
+      m, d = float("-inf"), 0.0
+      for c in range(0, N, T):
+        x = load(X[r, c:c+T])
+        old = m
+        m = max(m, max(x))
+        d = d * exp(old - m) + sum(exp(x - m))
+      Y[r] = m + log(d)
+    """,
+    T=8,
+)
+
+case(
+    "mean_and_variance_of_a_ragged_tile",
+    TO_ROWS,
+    lambda x: x.mean(1) + x.var(1),
+    """
+    R = 4
+    for r in range(0, M, R):
+      x = alloc([R, 64])
+      load(X[r:r+R, 0:N] -> x)
+      Y[r:r+R] = reduce_mean_upcast(x, axis=1) + reduce_var(x, axis=-1)
+    """,
+    R=3,
+)
+
+case(
+    "several_axes_at_once",
+    ("X[G, M, N]: f32; Y[M]: f32", {"G": 3, "M": 11, "N": 7}),
+    lambda x: x.sum((0, 2)),
+    """
+    R = 4
+    for r in range(ceil(M, R)):
+      x = alloc([G, R, N]); y = alloc([R])
+      load(X[0:G, r:r+R, 0:N] -> x)
+      reduce_sum(x, axis=[0, 2], y)
+      store(y -> Y[r:r+R])
+    """,
+    R=8,
+)
+
+# Broadcasting
+
+case(
+    "per_row_broadcast_with_equal_sizes",
+    ("X[N, N]: f32; Y[N, N]: f32", {"N": 8}),
+    lambda x: x - x.max(1)[:, None],
+    """
+    x = alloc([8, 8]); m = alloc([8])
+    load(X[0:8, 0:8] -> x)
+    reduce_max(x, 1, m)
+    sub(x, m, x)
+    store(x -> Y[0:8, 0:8])
+    """,
+)
+
+case(
+    "row_and_column_vectors",
+    ("X[M, N]: f32; U[M]: f32; V[N]: f32; Y[M, N]: f32", MATRIX[1]),
+    lambda x, u, v: x * u[:, None] + v + np.outer(u, v),
+    """
+    T = 8
+    for i in range(0, M, T):
+      for j in range(0, N, T):
+        u = U[i:i+T]; v = V[j:j+T]
+        Y[i:i+T, j:j+T] = X[i:i+T, j:j+T] * u + v + outer_product(u, v)
+    """,
+    T=4,
+)
+
+# Index vectors and masks
+
+case(
+    "triton_style",
+    PRODUCT,
+    np.matmul,
+    """
+    BM: constexpr = 16
+    BN = 16; BK = 32
+    for pid_m in range(tl.cdiv(M, BM)):
+      for pid_n in range(tl.cdiv(N, BN)):
+        rm = pid_m * BM + tl.arange(0, BM)
+        rn = pid_n * BN + tl.arange(0, BN)
+        rk = tl.arange(0, BK)
+        acc = tl.zeros((BM, BN), dtype=tl.float32)
+        for k in range(0, K, BK):
+          a = tl.load(A[rm[:, None], rk[None, :]], mask=(rm[:, None] < M) & (rk[None, :] < K), other=0.0)
+          b = tl.load(B[rk[:, None], rn[None, :]], mask=(rk[:, None] < K) & (rn[None, :] < N), other=0.0)
+          acc += tl.dot(a, b)
+          rk += BK
+        tl.store(C[rm, rn], acc.to(tl.float32), mask=and(lt(rm, M)[:, None], lt(rn, N)[None, :]))
+    """,
+    BK=16,
+    BM=32,
+)
+
+case(
+    "flat_masks",
+    MATRIX,
+    lambda x: x + 1,
+    """
+    R, T = 8, 8
+    for i in range(0, M, R):
+      for j in range(0, N, T):
+        rows = arange(i, i + R); cols = j + arange(T)
+        ok = (rows < M) & (cols < N)
+        x = alloc([R, T])
+        load(X[rows, cols] -> x, mask=ok)
+        store(x + 1 -> Y[rows, cols], mask=ok)
+    """,
+    R=4,
+)
+
+case(
+    "triangular_mask",
+    MATRIX,
+    lambda x: np.tril(x) + np.triu(np.ones_like(x), 1),
+    """
+    T = 8
+    for i in range(0, M, T):
+      for j in range(0, N, T):
+        rows = i + arange(T); cols = j + arange(T)
+        below = rows[:, None] >= cols
+        store(X[rows, cols] -> Y[rows, cols], mask=below)
+        store(1.0 -> Y[rows, cols], mask=~below)
+    """,
+    T=16,
+)
+
+case(
+    "causal_softmax",
+    ("Q[S, D]: f32; K[S, D]: f32; Y[S, S]: f32", {"S": 21, "D": 9}),
+    lambda q, k: softmax(np.where(np.tri(len(q)) > 0, q @ k.T, -np.inf)),
+    """
+    T = 8
+    for i in range(0, S, T):
+      s = alloc([T, 32], llm_hint="init_zero")
+      k = alloc([32, D])
+      load(K[0:S, :] -> k)
+      gemm(Q[i:i+T, :], k, s, transpose_b=True)
+      s = where((i + arange(T))[:, None] >= arange(32)[None, :], s, -inf)
+      softmax(s, s)
+      store(s -> Y[i:i+T, 0:S])
+    """,
+    T=4,
+)
+
+case(
+    "stencil_with_padding",
+    VECTOR,
+    lambda x: np.convolve(x, [1, 1, 1], "same"),
+    """
+    T = 16
+    for i in range(0, N, T):
+      at = i + arange(T)
+      left = load(X[at - 1], mask=at >= 1, other=0.0)
+      right = load(X[at + 1], mask=at + 1 < N, other=0.0)
+      store(left + X[at] + right -> Y[at], mask=at < N)
+    """,
+    T=25,
+)
+
+case(
+    "embedding",
+    ("Table[V, D]: f16; Ids[N]: int32; Y[N, D]: f16", {"V": 13, "D": 20, "N": 19}),
+    lambda t, i: t[i],
+    """
+    T = 8
+    for i in range(0, N, T):
+      ids = load(Ids[i:i+T])
+      store(load(Table[ids, :]) -> Y[i:i+T, :])
+    """,
+    T=4,
+)
+
+case(
+    "cross_entropy",
+    ("X[M, N]: f32; Label[M]: i32; loss[1]: f32", MATRIX[1]),
+    lambda x, label: [-np.log(softmax(x)[np.arange(len(x)), label]).mean()],
+    """
+    R = 4
+    @llm_hint("parallel")
+    for r in range(0, M, R):
+      x = load(X[r:r+R, :])
+      picked = gather(log_softmax(x, axis=1), cast(Label[r:r+R], int32), axis=1)
+      store(neg(sum(picked)) / M -> loss[0], llm_hint=["atomic_add"])
+    """,
+    R=8,
+)
+
+case(
+    "scatter_add",
+    ("X[N, D]: f32; Ids[N]: i32; Y[V, D]: f32", {"V": 5, "D": 20, "N": 19}),
+    lambda x, ids: np.eye(5)[ids].T @ x,
+    """
+    for i in range(N):
+      row = Ids[i]
+      atomic_add(Y[row, :], X[i, :])
+    """,
+)
+
+case(
+    "interleaved_pairs",
+    ("X[M, 2 * N]: f32; Y[M, 2 * N]: f32", {"M": 5, "N": 6}),
+    lambda x: x.reshape(5, 6, 2)[..., ::-1].reshape(5, 12),
+    """
+    R = 2
+    for r in range(0, M, R):
+      even = X[r:r+R, 0::2]
+      x = load(X[r:r+R, :])
+      y = alloc([R, 2 * N])
+      y[:, 0::2] = x[:, 1::2]
+      y[:, 1::2] = even
+      store(y -> Y[r:r+R, :])
+    """,
+    R=4,
+)
+
+# Elements
+
+case(
+    "element_loop",
+    VECTOR,
+    lambda x: np.maximum(x, 0) * 2,
+    """
+    T = 32
+    for i in range(0, N, T):
+      x = alloc([T]); y = alloc([T])
+      load(X[i:i+T] -> x)
+      @llm_hint("vectorize", "simd")
+      for j in range(T):
+        v = max(x[j], 0.0)
+        y[j] = v * 2
+      store(y -> Y[i:i+T])
+    """,
+    T=25,
+)
+
+case(
+    "elements_of_tensors",
+    VECTOR,
+    np.exp,
+    """
+    T = 32
+    for i in range(ceil(N, T)):
+      for j in range(T):
+        at = i * T + j
+        if at < N:
+          Y[at] = exp(X[at])
+    """,
+    T=25,
+)
+
+case(
+    "transpose_by_elements",
+    ("X[M, N]: f16; Y[N, M]: f16", MATRIX[1]),
+    np.transpose,
+    """
+    R, T = 8, 16
+    for i in range(0, M, R):
+      for j in range(0, N, T):
+        t = alloc([R, T]); u = alloc([T, R])
+        load(X[i:i+R, j:j+T] -> t)
+        for a in range(T):
+          for b in range(R):
+            u[a, b] = t[b, a]
+        store(u -> Y[j:j+T, i:i+R])
+    """,
+    R=4,
+)
+
+case(
+    "sum_by_elements",
+    TO_ROWS,
+    lambda x: (x * x).sum(1),
+    """
+    T = 16
+    for r in range(M):
+      s = 0
+      for c in range(0, N, T):
+        x = load(X[r, c:c+T])
+        for j in range(T):
+          s += x[j] * x[j]
+      Y[r] = s
+    """,
+    T=8,
+)
+
+case(
+    "row_by_row",
+    MATRIX,
+    softmax,
+    """
+    R = 4
+    for i in range(0, M, R):
+      x = alloc([R, N]); y = alloc([R, N]); top = alloc([R])
+      load(X[i:i+R, :] -> x)
+      for r in range(R):
+        reduce_max(x[r, :], axis=0, top[r])
+        e = exp(x[r] - top[r])
+        y[r, :] = e / sum(e)
+      store(y -> Y[i:i+R, :])
+    """,
+    R=3,
+)
+
+case(
+    "running_sum",
+    MATRIX,
+    lambda x: x.cumsum(1),
+    """
+    T = 16
+    for r in range(M):
+      carry = 0.0
+      for c in range(0, N, T):
+        x = load(X[r, c:c+T])
+        Y[r, c:c+T] = local_cumsum(x) + carry
+        carry += sum(x)
+    """,
+    T=8,
+)
+
+# Types, ranks and other operations
+
+case(
+    "transposed_operand",
+    ("A[K, M]: f16; B[N, K]: f16; C[M, N]: f16", PRODUCT[1]),
+    lambda a, b: a.T @ b.T,
+    """
+    T = 16
+    for i in range(0, M, T):
+      for j in range(0, N, T):
+        c = zeros([T, T]); at = alloc([T, T])
+        for k in range(0, K, T):
+          transpose(A[k:k+T, i:i+T], at)
+          c = c + at @ B[j:j+T, k:k+T].T
+        store(c -> C[i:i+T, j:j+T])
+    """,
+    T=32,
+)
+
+case(
+    "batch_in_the_tile",
+    ("A[G, M, K]: f32; B[G, K, N]: f32; C[G, M, N]: f32", {"G": 5, "M": 6, "N": 7, "K": 9}),
+    np.matmul,
+    """
+    T = 2
+    for g in range(0, G, T):
+      C[g:g+T] = matmul(A[g:g+T], B[g:g+T, ...])
+    """,
+    T=4,
+)
+
+case(
+    "dot_product",
+    ("X[N]: f16; W[N]: f16; Y[1]: f32", {"N": 75}),
+    lambda x, w: [x @ w],
+    """
+    T = 32
+    total = alloc([1], llm_hint="init_zero"); part = alloc([1])
+    for i in range(0, N, T):
+      dot(X[i:i+T], W[i:i+T], part)
+      add(total, part, total)
+    store(total -> Y[0:1])
+    """,
+    T=16,
+)
+
+case(
+    "convolution",
+    ("X[C, H, W]: f32; F[O, C, 3, 3]: f32; Y[O, H, W]: f32", {"C": 3, "H": 5, "W": 21, "O": 4}),
+    lambda x, f: np.einsum(
+        "chwij,ocij->ohw",
+        np.lib.stride_tricks.sliding_window_view(np.pad(x, [(0, 0), (1, 1), (1, 1)]), (3, 3), (1, 2)),
+        f,
+    ),
+    """
+    T = 8
+    for h in range(H):
+      for w in range(0, W, T):
+        acc = zeros([O, T])
+        for i in range(3):
+          for j in range(3):
+            x = load(X[:, h+i-1, w+j-1:w+j-1+T])
+            gemm(F[:, :, i, j], x, acc)
+        store(acc -> Y[:, h, w:w+T])
+    """,
+    T=16,
+)
+
+case(
+    "group_norm",
+    ("X[M, N]: f32; Y[M, N]: f32", {"M": 5, "N": 24}),
+    lambda x: (lambda g: (g - g.mean(2, keepdims=True)).reshape(5, 24))(x.reshape(5, 3, 8)),
+    """
+    constexpr: R = 2, G = 3, W = N // G
+    for r in range(0, M, R):
+      x = reshape(X[r:r+R, :], [R, G, W])
+      centred = x - sum(x, axis=2, keepdims=True) / W
+      Y[r:r+R, :] = centred.reshape(R, N)
+    """,
+    R=4,
+)
+
+case(
+    "quantise",
+    ("X[N]: f32; Y[N]: int8", {"N": 75}),
+    lambda x: np.clip(np.round(x * 64), -128, 127),
+    """
+    T = 32
+    for i in range(0, N, T):
+      q = alloc([T])
+      cast(clamp(round(X[i:i+T] * 64), -128, 127), i8 -> q)
+      store(q -> Y[i:i+T])
+    """,
+    T=16,
+)
+
+case(
+    "integer_tile_turns_float",
+    ("X[N]: i8; Y[N]: f16", {"N": 75}),
+    lambda x: x * 0.5,
+    """
+    T = 32
+    for i in range(0, N, T):
+      t = alloc([T])
+      load(X[i:i+T] -> t)
+      mul(t, 0.5, t)
+      store(t -> Y[i:i+T])
+    """,
+    T=16,
+)
+
+case(
+    "integer_arithmetic",
+    ("X[N]: i16; Y[N]: i32", {"N": 75}),
+    lambda x: (x // 7 + x % 5 + (x >> 2)) ^ (x & 15),
+    """
+    T = 32
+    for i in range(0, N, T):
+      x = X[i:i+T]
+      Y[i:i+T] = (x // 7 + x % 5 + (x >> 2)) ^ (x & 15)
+    """,
+    T=16,
+)
+
+case(
+    "argmax",
+    ("X[M, N]: f32; Y[M]: i32", MATRIX[1]),
+    lambda x: x.argmax(1),
+    """
+    R = 4
+    for r in range(0, M, R):
+      best = alloc([R])
+      reduce_argmax(X[r:r+R, :], axis=1, best)
+      store(best -> Y[r:r+R])
+    """,
+    R=8,
+)
+
+case(
+    "in_place",
+    ("X[N]: f32", {"N": 75}),
+    lambda x: x * 2,
+    """
+    T = 32
+    @llm_hint("parallel")
+    for i in range(0, N, T):
+      X[i:i+T] *= 2
+    """,
+    T=16,
+)
+
+case(
+    "names_that_clash",
+    ("input[N]: f32; scale: f32; output[N]: f32", {"N": 75}),
+    lambda x, s: (x - x.max()) * s,
+    """
+    max = max(input)
+    sum = input - max
+    output[:] = sum * scale
+    """,
+)
+
+case(
+    "positive_inputs",
+    VECTOR,
+    lambda x: np.log(x) + np.sqrt(x),
+    """
+    Y[:] = log(X) + X ** 0.5
+    """,
+)

@@ -1,0 +1,63 @@
+"""Damaged sketches get a result or a diagnostic, never a crash."""
+
+import contextlib
+import random
+import re
+
+import pytest
+
+from sketches.checks import check_sketch
+from sketches.errors import InputError
+from sketches.operations import OPERATIONS
+from sketches.reader import parse_sketch
+from tests.language.catalogue import CATALOGUE
+
+_TOKEN = re.compile(r"\w+|\s+|->|.")
+_WORDS = [
+    "0",
+    "1",
+    "-1",
+    "2.5",
+    "1e99",
+    "99999999999",
+    "None",
+    "'a'",
+    "[]",
+    "[1, 2]",
+    "inf",
+    "x[0]",
+    "(1 / 0)",
+]
+_MARKS = [*"()[]{}:;,=+-*/%&@#<\"'\n\t\\.~", "->", "//", " if ", " else ", "\uff08", "\u884c"]
+
+
+def damaged(rng):
+    """Mostly swaps that keep the syntax whole, so that the later stages are reached too."""
+    case = CATALOGUE[rng.choice(sorted(CATALOGUE))]
+    tokens = _TOKEN.findall(case.source)
+    for _ in range(rng.choice([1, 1, 2, 3])):
+        words = [place for place, token in enumerate(tokens) if token.isalnum() and place > 8]
+        place, how = rng.choice(words), rng.random()
+        if how < 0.65:
+            is_call = tokens[place + 1] == "("
+            pool = sorted(OPERATIONS) if is_call else rng.choice([_WORDS, [tokens[at] for at in words]])
+            tokens[place] = rng.choice(pool)
+        elif how < 0.8:
+            tokens[rng.randrange(len(tokens) - 1)] = rng.choice([*_MARKS, ""])
+        else:
+            lines = "".join(tokens).split("\n")
+            lines[rng.randrange(3, len(lines) - 2)] = rng.choice([*lines[3:-2], ""])
+            tokens = _TOKEN.findall("\n".join(lines))
+    return "".join(tokens), {symbol: rng.choice([1, 2, 5, 17]) for symbol in case.shape}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_damaged_sketches(seed):
+    rng = random.Random(seed)
+    accepted = 0
+    for _ in range(100):
+        source, shape = damaged(rng)
+        with contextlib.suppress(InputError):
+            check_sketch(parse_sketch(source), shape)
+            accepted += 1
+    assert 0 < accepted < 100
