@@ -66,7 +66,8 @@ class Operators:
                 f"`{name}` cannot be used here", "give it constants, or put it on a line of its own"
             )
         operands = [item if isinstance(item, int | float | Expr) else self.data(item) for item in inputs]
-        return expand(self.apply, *operands, **options)
+        expanded: Meaning = expand(self.apply, *operands, **options)
+        return expanded
 
     def primitive(self, name: str, *inputs: Meaning) -> Data:
         return apply_primitive(name, [self.data(item) for item in inputs])

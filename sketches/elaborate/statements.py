@@ -46,7 +46,6 @@ from sketches.syntax import (
     root_name,
     show,
     steps,
-    targets,
 )
 
 _MAX_OPEN_CONDITIONS = 40
@@ -56,15 +55,12 @@ class Translator:
     def __init__(self, builder: Builder) -> None:
         self.builder, self.evaluator = builder, Evaluator(builder)
         self.operators = self.evaluator.operators
-        body = builder.sketch.body
-        given = [
-            target.name
-            for step in steps(body)
-            if isinstance(step, Bind) and (step.mode is Mode.ASSIGN or _is_augmented(step))
-            for target in targets(step)
-            if isinstance(target, Name)
-        ]
-        self.reassigned = {name for name, count in Counter(given).items() if count > 1}
+        binds = [step for step in steps(builder.sketch.body) if isinstance(step, Bind)]
+        assigned = Counter(name for bind in binds if _gives_value(bind) for name in bound_names((bind,)))
+        self.reassigned = {name for name, count in assigned.items() if count > 1}
+        filled = [bind for bind in binds if bind.mode is Mode.INTO]
+        self.destinations = {root_name(bind.target) for bind in filled}
+        self.computed = {root_name(bind.target) for bind in filled if not _is_call(bind.value, "load")}
 
     def body(self, body: Body) -> None:
         for step in body:
@@ -204,10 +200,14 @@ class Translator:
         source = buffer_of(value)
         if root_name(node):
             # A second name shares the tile, unless either name has or goes on to get a value of its own.
-            changes_later = source.name == root_name(node) and source.name in self.reassigned
+            is_running = source.name in self.computed and len(source.scope) < len(self.builder.frames)
+            remembers = (
+                is_running and name not in self.destinations
+            )  # `old = peak`, then `max(peak, x, peak)`
+            changes_later = source.name == root_name(node) and (source.name in self.reassigned or remembers)
             return source.name != name and bool(own or not value.axes or changes_later)
         is_carried = own is not None and len(buffer_of(own).scope) < len(self.builder.frames)
-        return is_carried and not (isinstance(node, Call) and node.name in ("alloc", "if"))
+        return is_carried and not _is_call(node, "alloc", "if")
 
     def _computed(self, name: str, own: Place | None, data: Data) -> Place:
         if own is not None and self._can_reuse(name, own, data):
@@ -259,7 +259,7 @@ class Translator:
         for item, value, source in zip(target.items, values, sources, strict=True):
             if not isinstance(item, Name) or item.name in tensors:
                 raise Mistake("only plain names can be assigned together", "use one line for each", item.at)
-            if isinstance(source, Call) and source.name == "alloc" and isinstance(value, Place):
+            if _is_call(source, "alloc") and isinstance(value, Place):
                 buffer_of(value).name = item.name
             self._name(item.name, self.builder.names.get(item.name), value, source, swaps)
 
@@ -315,6 +315,14 @@ class Translator:
         if isinstance(a, int | float | Expr) and isinstance(b, int | float | Expr):
             return self.operators.apply("if", condition, a, b)
         return Choice(condition, a, b)
+
+
+def _is_call(node: Node, *names: str) -> bool:
+    return isinstance(node, Call) and node.name in names
+
+
+def _gives_value(bind: Bind) -> bool:
+    return bind.mode is Mode.ASSIGN or _is_augmented(bind)
 
 
 def _is_augmented(bind: Bind) -> bool:

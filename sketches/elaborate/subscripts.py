@@ -143,7 +143,7 @@ class Pieces:
 
     def _axis_of(self, window: Window, axis: Axis) -> Axis:
         extent = index.maximum(window.length, 0)
-        # A window that hangs over the start is padded, at both ends. One whose start is merely unknown is not.
+        # A window that hangs over the start is padded at both ends; one whose start is unknown is not.
         low = index.bounds(window.start)[0]
         if window.step > 0 and (low <= -CELL_BOUND or self.builder.is_less(-1, window.start) == 1):
             extent = index.clamp(index.ceildiv(axis.extent - window.start, window.step), 0, extent)

@@ -18,8 +18,12 @@ _PIECE = re.compile(
 _COMPOUND = re.compile(r"(for|if|elif|else|while)\b")
 _PHRASE = re.compile(r"\s*(?:[\u4e00-\u9fff]|\w+ +(?!(?:if|else|and|or)\b)\w)")
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
-_LOOKALIKES = {"。": ".", "、": ",", "【": "[", "】": "]", "“": '"', "”": '"', "\u2018": "'", "\u2019": "'", "→": "->",
-               "\u00d7": "*", "\u2212": "-", "\u2013": "-", "≤": "<=", "≥": ">="}  # fmt: skip
+# Those that Unicode normalisation does not know: Chinese punctuation, curly quotes and mathematical signs.
+_LOOKALIKES = {
+    "\u3002": ".", "\u3001": ",", "\u3010": "[", "\u3011": "]", "\u201c": '"', "\u201d": '"', "\u2018": "'",
+    "\u2019": "'", "\u2192": "->", "\u00d7": "*", "\u2212": "-", "\u2013": "-", "\u2264": "<=",
+    "\u2265": ">=",
+}  # fmt: skip
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,7 @@ def read_ranges(report: Reporter) -> dict[str, Range]:
         if match.re is _DECORATOR:
             text = f"range({text})" if match["kind"] == "range" else text
         elif match["how"] == "=":
-            text = text if text.startswith("[") else f"[{re.split(r'[ ,;\uff0c]', text)[0]}]"
+            text = text if text.startswith("[") else "[" + re.split("[ ,;\uff0c]", text)[0] + "]"
         try:
             values = _values(text)
         except Mistake as mistake:
