@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tests.docs.pages import blocks
+from tuner.cli.app import COMMANDS
 
 RUN = ("sh", "python", "sketch")
 SHOWN = ("console", "text", "toml", "json", "yaml", "c", "csv", "mlir", "llvm", "asm", "markdown", "mermaid")
@@ -38,6 +39,8 @@ def run_examples(page, folder):
         if block.language not in RUN + SHOWN:  # or `bash` would quietly go untested
             return f"{page}:{block.line}: mark this block as one of {', '.join(RUN + SHOWN)}"
         for step in _steps(block, folder):
+            if objection := _objection(step.command):
+                return f"{page}:{step.line}: {objection}"
             done = subprocess.run(
                 ["bash", "-o", "pipefail", "-c", step.command],
                 cwd=folder,
@@ -51,6 +54,16 @@ def run_examples(page, folder):
                 ending = f"exit status {done.returncode}, expected {step.status}"
                 output = done.stdout[-2000:] + done.stderr[-2000:]
                 return f"{page}:{step.line}: {step.command}\n{ending}\n{output}"
+    return None
+
+
+def _objection(command):
+    if re.search(r"\b(pip install|git clone|pytest|ray start)\b", command):
+        return "this would reach outside the page's folder; show it in a console block"
+    words = re.findall(r"\bsketch-tune +([^\s-]\S*)", command)
+    searches = any(word in ("tune", "refresh") or word not in COMMANDS for word in words)
+    if searches and not re.search(r"--workers[ =]0|--dry-run|--help", command):
+        return "add --workers 0, as starting Ray would slow the tests"
     return None
 
 

@@ -36,12 +36,14 @@ def test_examples_run(page, tmp_path):
 
 @pytest.mark.parametrize("page", LINKED, ids=page_name)
 def test_links_lead_somewhere(page):
-    assert list(broken_links(page)) == []
+    broken = list(broken_links(page))
+    assert not broken, ", ".join(broken)
 
 
 def test_the_readme_leads_to_every_page():
     reached = {(ROOT / urlsplit(link).path).resolve() for link in links(MANUAL[0])}
-    assert [page_name(page) for page in MANUAL[1:] if page not in reached] == []
+    missing = [page_name(page) for page in MANUAL[1:] if page not in reached]
+    assert not missing, ", ".join(missing)
 
 
 def test_every_command_and_flag_is_in_the_manual():
@@ -54,7 +56,7 @@ def test_every_command_and_flag_is_in_the_manual():
         for option in (each for each in command.params if each.opts[0].startswith("-")):
             if not any(re.search(rf"(?<![\w-]){flag}(?![\w-])", manual) for flag in option.opts):
                 missing.append(f"{name} {option.opts[0]}")
-    assert missing == []
+    assert not missing, ", ".join(missing)
 
 
 @pytest.mark.parametrize(
@@ -64,6 +66,8 @@ def test_every_command_and_flag_is_in_the_manual():
         ("```sh\ntrue  # exits 2\n```", "exit status 0, expected 2"),
         ("```python\nassert 1 == 2\n```", "AssertionError"),
         ("```sketch\nsketch broken {\n```", "exit status 2"),
+        ("```sh\nsketch-tune relu --trials 4\n```", "--workers 0"),
+        ("```sh\npip install .\n```", "console"),
         ("```bash\ntrue\n```", "mark this block"),
         ('```toml title="a/b.toml"\nx = 1\n```\n```sh\ngrep -q "x = 2" a/b.toml\n```', "exit status 1"),
     ],

@@ -31,6 +31,7 @@ class Entry:
     runs: tuple[Run, ...]  # under one budget, oldest first; never empty
     trials: tuple[Outcome, ...]  # each config's verdict; those that cost a measurement are in that order
     winner: Winner | None  # the one that `export` would pick
+    trusted_since: float  # a refresh has set aside the trials before this; 0 if none has
     nights: tuple[Night, ...] = ()  # these go back past changes of the sketch, the compiler and the target
     superseded_by: tuple[str, ...] = ()  # what differs in a later entry for the same job
 
@@ -93,7 +94,9 @@ def _budgets(store: Store, task: StoredTask) -> Iterator[Entry]:
     for budget_bytes in budgets(runs):
         own = tuple(run for run in runs if run.limits.vtcm_budget_bytes == budget_bytes)
         best = best_of(own, rows, budget_bytes)
-        yield Entry(task, own, _trials(rows, best.run if best else own[-1]), _winner(best) if best else None)
+        since = max(float(run.findings.get("trusted_since", 0)) for run in own)
+        trials = _trials([row for row in rows if row.recorded_at >= since], best.run if best else own[-1])
+        yield Entry(task, own, trials, _winner(best) if best else None, since)
 
 
 def _winner(best: Best) -> Winner:

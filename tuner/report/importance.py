@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.ensemble import GradientBoostingRegressor
+from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.model_selection import KFold
 
 from search_spaces.knobs import KnobValue, is_number
@@ -50,7 +50,7 @@ def knob_importance(timed: Sequence[Outcome]) -> Importance | None:
 
 
 def value_order(value: KnobValue | None) -> tuple[float, str]:
-    """Numbers in order, after any switches and words."""
+    """Switches and words, then numbers in order."""
     return (value, "") if is_number(value) else (-np.inf, str(value))
 
 
@@ -64,7 +64,8 @@ def _held_out_errors(settings: Matrix, log_times: Matrix) -> tuple[float, Matrix
     random = np.random.default_rng(0)
     error, shuffled_errors = 0.0, np.zeros(settings.shape[1])
     for seen, unseen in KFold(_FOLDS, shuffle=True, random_state=0).split(settings):
-        model = GradientBoostingRegressor(n_estimators=60, learning_rate=0.15, subsample=0.8, random_state=0)
+        # Trees that choose their thresholds credit a many-valued knob with what a switch did in a few trials.
+        model = ExtraTreesRegressor(30, random_state=0)
         model.fit(settings[seen], log_times[seen])
         error += np.sum((model.predict(settings[unseen]) - log_times[unseen]) ** 2)
         repeated = np.tile(unseen, _SHUFFLES)

@@ -48,6 +48,7 @@ class Section:
     importance: Importance | None
     knobs: list[KnobRow]
     maps: list[TileMap]
+    has_tiles: bool  # or else the maps are of other knobs
     misses: dict[str, str]
     anatomy: Anatomy | None
     rebuild_failure: str | None
@@ -78,6 +79,7 @@ def build_section(entry: Entry, anchor: str, workers: Workers) -> Section:
         importance=importance,
         knobs=sorted((_knob_row(name, knobs, importance, timed, base) for name in ranking), key=_weight),
         maps=maps,
+        has_tiles=bool(knobs and maps and maps[0].across in knobs.tiles),
         misses=nearest_misses(maps, base, entry.budget_bytes) if winner else {},
         anatomy=anatomy,
         rebuild_failure=rebuilder.failure,

@@ -13,7 +13,7 @@ from tuner.report.entries import Entry
 from tuner.report.importance import value_order
 from tuner.report.rebuild import Knobs, Rebuilder
 
-MOST_TILE_KNOBS = 3
+MOST_KNOBS = 3  # each pair of them gets a map
 MOST_VALUES = 14
 
 Point = tuple[KnobValue, ...]  # a value for each axis
@@ -50,11 +50,13 @@ def tile_maps(
     """`ranking` has the knobs that matter most first. Without `knobs`, the VTCM limit is not known."""
     axes = {name: _values(entry, knobs, name, base) for name in base}
     usable = [name for name in dict.fromkeys((*ranking, *base)) if len(axes.get(name, ())) > 1]
-    tiles = [name for name in usable if knobs and name in knobs.tiles][:MOST_TILE_KNOBS]
+    tiles = [name for name in usable if knobs and name in knobs.tiles][:MOST_KNOBS]
     chosen = [name for name in base if name in tiles]
-    chosen += [name for name in usable if name not in chosen][: max(0, 2 - len(chosen))]
+    chosen += [name for name in usable if name not in chosen][: (MOST_KNOBS if tiles else 2) - len(tiles)]
     maps = []
     for names in itertools.combinations(chosen, min(2, len(chosen))) if chosen else ():
+        if tiles and names[0] not in tiles:
+            continue
         shown = {name: sorted(axes[name][:MOST_VALUES], key=value_order) for name in names}
         left_out = sum(len(axes[name]) - len(shown[name]) for name in names)
         maps.append(_map(entry, shown, left_out, base, _sizes(entry, knobs, shown, base, rebuilder)))

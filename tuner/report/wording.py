@@ -40,7 +40,7 @@ def short_value(setting: KnobValue) -> str:
     for suffix, unit in (("M", 1 << 20), ("K", 1 << 10)):
         if isinstance(setting, int) and setting >= unit and setting % unit == 0:
             return f"{setting // unit}{suffix}"
-    return brief(value(setting), 8)
+    return brief(value(setting), 7)
 
 
 def settings(config: Config, separator: str = ", ") -> str:
