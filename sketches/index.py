@@ -214,7 +214,7 @@ def evaluate(index: Index, values: Mapping[str, Any]) -> Any:
 def _at_most(a: Index, b: Index) -> bool:
     if upper(a - b) <= 0:
         return True
-    if isinstance(a, Op) and a.name == "min" and b in a.operands:
+    if isinstance(a, Op) and a.name == "min" and any(_at_most(each, b) for each in a.operands):
         return True
     return isinstance(b, Op) and b.name == "max" and a in b.operands
 

@@ -38,7 +38,9 @@ def combined(operation, a, b):
 leaves = st.sampled_from([I, J]).map(lambda v: (v, [p[v.name] for p in POINTS])) | st.integers(-9, 9).map(
     lambda n: (n, [n] * len(POINTS))
 )
-expressions = st.recursive(leaves, lambda e: st.builds(combined, st.sampled_from(OPERATIONS), e, e), max_leaves=7)
+expressions = st.recursive(
+    leaves, lambda e: st.builds(combined, st.sampled_from(OPERATIONS), e, e), max_leaves=7
+)
 
 
 class Machine:

@@ -26,7 +26,7 @@ from tuner.compiler.rewrite import (
     sets_cells,
     whole,
 )
-from tuner.compiler.simplify import overwrites
+from tuner.compiler.simplify import loads_all_that_is_read, overwrites
 
 # Past this a loop would run out of registers, and a value used twice doubles with each step.
 MAX_FUSED_NODES = 96
@@ -59,7 +59,8 @@ def _readers(tile: Tile, later: list[Statement], dies_with_block: bool) -> list[
     for position, statement in enumerate(later):
         if tile in arrays_read(statement):
             readers.append(position)
-        if overwrites(statement, tile):
+        reloaded = dies_with_block and loads_all_that_is_read(statement, tile, later[position + 1 :])
+        if reloaded or overwrites(statement, tile):
             return readers
     return readers if dies_with_block else None
 

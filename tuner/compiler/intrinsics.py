@@ -118,7 +118,8 @@ INTRINSICS = {
 
 def declaration(name: str) -> str:
     definition = INTRINSICS[name]
-    return f"declare {llvm_type(definition.result)} @{symbol(name)}({', '.join(map(llvm_type, definition.operands))})"
+    operands = ", ".join(map(llvm_type, definition.operands))
+    return f"declare {llvm_type(definition.result)} @{symbol(name)}({operands})"
 
 
 def make_portable(llvm_ir: str) -> str:

@@ -159,9 +159,8 @@ def _print_body(body: Sequence[Instruction], routine: Routine, f: Function, decl
                 pointer = f"ptr align {each.align_bytes} {address(each)}"
                 f.emit(f"call void @llvm.masked.store({_typed(each.value)}, {pointer}, {_typed(mask)})")
             case Load(result=result):
-                f.emit(
-                    f"{_name(result)} = load {llvm_type(result.type)}, ptr {address(each)}, align {each.align_bytes}"
-                )
+                of = llvm_type(result.type)
+                f.emit(f"{_name(result)} = load {of}, ptr {address(each)}, align {each.align_bytes}")
             case Constant() | FromIndex() | Compute() | Shuffle() | Intrinsic():
                 f.emit(f"{_name(each.result)} = {_operation(each, f, declarations)}")
 

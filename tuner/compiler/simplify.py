@@ -1,10 +1,25 @@
 """Tidies a program so that later passes can judge it locally."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
-from sketches.index import upper
-from sketches.program import Block, Declare, Gemm, If, Loop, Map, Reduce, Statement, Tile, Transfer
-from tuner.compiler.rewrite import arrays_read, arrays_used, expand, map_blocks, substitute
+from sketches.index import Index, minimum, upper
+from sketches.program import (
+    Access,
+    Block,
+    Declare,
+    Gemm,
+    If,
+    Loop,
+    Map,
+    Reduce,
+    Statement,
+    Tile,
+    Transfer,
+    reads,
+    walk,
+)
+from tuner.compiler.rewrite import arrays_read, arrays_used, expand, map_blocks, sets_cells, substitute
 
 
 def fold_control(block: Block) -> Block:
@@ -27,25 +42,24 @@ def fold_control(block: Block) -> Block:
 
 def overwrites(statement: Statement, tile: Tile) -> bool:
     """Whether nothing that the tile held before the statement can be seen after it."""
-    match statement:
-        case Map() | Reduce():
-            return statement.dst.array == tile and not statement.keep_rest
-        case Transfer() if statement.dst.array == tile:
-            reached = [
-                1 if s.axis is None else upper(statement.extents[s.axis]) for s in statement.dst.subscripts
-            ]
-            at_origin = all(subscript.offset == 0 for subscript in statement.dst.subscripts)
-            # A tensor that is smaller than the tile ends the load early; what lies beyond is only padding.
-            sizes = {
-                s.axis: size
-                for s, size in zip(statement.src.subscripts, statement.src.array.shape, strict=True)
-            }
-            wanted = [
-                size if s.axis is None else min(size, sizes[s.axis])
-                for s, size in zip(statement.dst.subscripts, tile.shape, strict=True)
-            ]
-            return at_origin and reached == wanted
-    return False
+    return isinstance(statement, Map | Reduce) and statement.dst.array == tile and not statement.keep_rest
+
+
+def loads_all_that_is_read(statement: Statement, tile: Tile, later: Sequence[Statement]) -> bool:
+    """Whether it is a load into the tile, and the later statements read only what it brings."""
+    if not isinstance(statement, Transfer) or statement.dst.array != tile or sets_cells(*later):
+        return False
+    if any(subscript.offset != 0 for subscript in statement.dst.subscripts):
+        return False
+    loaded = _ends(statement.dst, statement)
+    ends = (_ends(read, each) for each in walk(tuple(later)) for read in reads(each) if read.array == tile)
+    return all(minimum(end, limit) == end for each in ends for end, limit in zip(each, loaded, strict=True))
+
+
+def _ends(access: Access, statement: Statement) -> list[Index]:
+    """For each axis of the array, one past the last position that the statement touches."""
+    extents = statement.extents if isinstance(statement, Transfer | Map | Reduce | Gemm) else ()
+    return [s.offset + (1 if s.axis is None else extents[s.axis] * abs(s.step)) for s in access.subscripts]
 
 
 def sink_declarations(block: Block) -> Block:
@@ -73,4 +87,6 @@ def _starts_fresh(body: Block, tile: Tile) -> bool:
     first, *others = [statement for statement in body if tile in arrays_used(statement)]
     if isinstance(first, Loop):
         return not others and _starts_fresh(first.body, tile)
-    return overwrites(first, tile) and tile not in arrays_read(first)
+    return loads_all_that_is_read(first, tile, others) or (
+        overwrites(first, tile) and tile not in arrays_read(first)
+    )

@@ -34,6 +34,7 @@ from tuner.compiler.routine import (
 _LARGEST = 2**31 - 1
 
 T = TypeVar("T")
+R = TypeVar("R")
 Registers = Sequence[Register]
 LoopBody = Callable[[Index, Registers], Registers]
 
@@ -125,7 +126,7 @@ class Builder:
         self._body = outside
         return results
 
-    def interleaved(self, compute: Callable[[T], Register], inputs: Iterable[T]) -> Registers:
+    def interleaved(self, compute: Callable[[T], R], inputs: Iterable[T]) -> list[R]:
         """`compute` for each input, taking turns by instruction. When registers are scarce LLVM keeps to
         this order, and one chain then fills the packets in which another waits for a result."""
         outside, results, chains = self._body, [], []

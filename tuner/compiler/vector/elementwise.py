@@ -5,8 +5,9 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from sketches.dtypes import DType
 from sketches.index import Index, ceildiv, known_divisor, upper
-from sketches.program import Apply, Map, Reduce
+from sketches.program import Access, Apply, Map, Reduce, Value
 from tuner.compiler.lanes import long_subscripts, statement_lanes, vector_axis
 from tuner.compiler.rewrite import nodes
 from tuner.compiler.routine import Register, Type, element_of
@@ -117,31 +118,46 @@ class Elementwise:
             return [self._values.apply(statement.op, *pair) for pair in zip(totals, terms, strict=True)]
 
         trips = self._b.count(statement.extents[statement.axis])
-        return self._b.loop(trips, trip, [self._identity(statement)] * len(points))
+        return self._b.loop(trips, trip, [self._identity(statement, self._lanes)] * len(points))
 
     def _vectors(self, points: list[Point]) -> Registers:
         return self._b.interleaved(lambda point: self._values.at(self._statement.value, point), points)
 
     def _reduce_row(self, statement: Reduce, point: Point) -> Register:
         """The result in every lane. Moving one lane to a scalar register would stall for 250 cycles."""
-        b, identity = self._b, self._identity(statement)
+        b, parts = self._b, self._lanes // 32
+        # A float sum stays in qf32 until the end, which saves a conversion at every step.
+        in_qf32 = statement.op == "add" and statement.dst.dtype.is_float
+        factors = _f16_factors(statement.value) if in_qf32 and self._lanes == 64 else None
 
         def combine(x: Register, y: Register) -> Register:
-            return self._values.apply(statement.op, x, y)
+            return b.intrinsic("vadd.qf32", x, y) if in_qf32 else self._values.apply(statement.op, x, y)
+
+        def terms(at: Point, mask: Register | None) -> Registers:
+            if factors is None:
+                term = self._values.at(statement.value, at)
+                return b.split(
+                    b.select(mask, term, self._identity(statement, self._lanes)) if mask else term, 32
+                )
+            # The widening multiply shuffles its lanes, which a sum does not mind.
+            loaded = (b.bitcast(self._values.stored(factor, at), "i16") for factor in factors)
+            return b.split(
+                b.intrinsic("vmpy.qf32.hf", *(b.select(mask, x, 0) if mask else x for x in loaded)), 32
+            )
 
         def step(starts: list[Index], mask: Register | None, totals: Registers) -> Registers:
-            terms = self._vectors([_moved(point, statement.axis, start) for start in starts])
-            if mask:
-                terms = [b.select(mask, term, identity) for term in terms]
-            return [*map(combine, totals, terms), *totals[len(terms) :]]
+            points = [_moved(point, statement.axis, start) for start in starts]
+            new = [part for each in b.interleaved(lambda at: terms(at, mask), points) for part in each]
+            add = functools.partial(b.intrinsic, "vadd.qf32.mix") if in_qf32 and factors is None else combine
+            return [*map(add, totals, new), *totals[len(new) :]]
 
         extent = statement.extents[statement.axis]
-        chains = max(1, min(self._unroll, upper(extent) // self._lanes))
-        totals = self._along(extent, True, step, [identity] * chains)
-        total = functools.reduce(combine, [part for each in totals for part in b.split(each, 32)])
+        chains = parts * max(1, min(self._unroll, upper(extent) // self._lanes))
+        start = b.constant(Type("i32", 32), 0) if in_qf32 else self._identity(statement, 32)
+        total = functools.reduce(combine, self._along(extent, True, step, [start] * chains))
         for distance in (16, 8, 4, 2, 1):
             total = combine(total, b.shuffle(total, total, [(lane + distance) % 32 for lane in range(32)]))
-        return b.join([total] * (self._lanes // 32))
+        return b.join([b.bitcast(b.intrinsic("vconv.sf.qf32", total), "f32") if in_qf32 else total] * parts)
 
     def _store_one(self, same_in_all_lanes: Register, point: Point) -> None:
         b, dst, lanes = self._b, self._statement.dst, self._lanes
@@ -160,10 +176,17 @@ class Elementwise:
             mask,
         )
 
-    def _identity(self, statement: Reduce) -> Register:
+    def _identity(self, statement: Reduce, lanes: int) -> Register:
         dtype = statement.dst.dtype
         identities = _FLOAT_IDENTITIES if dtype.is_float else _INTEGER_IDENTITIES
-        return self._b.constant(Type(element_of(dtype), self._lanes), identities[statement.op])
+        return self._b.constant(Type(element_of(dtype), lanes), identities[statement.op])
+
+
+def _f16_factors(value: Value) -> list[Access] | None:
+    if not isinstance(value, Apply) or value.name != "mul":
+        return None
+    factors = [x for x in value.operands if isinstance(x, Access) and x.array.dtype is DType.F16]
+    return factors if len(factors) == 2 else None
 
 
 def _moved(point: Point, axis: int, position: Index) -> Point:

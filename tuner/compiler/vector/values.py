@@ -41,6 +41,19 @@ class Values:
 
         return visit(value)
 
+    def stored(self, access: Access, point: Sequence[Index]) -> Register:
+        """The elements as the tile holds them; an integer that is broadcast comes already widened."""
+        b, dtype = self._b, access.array.dtype
+        operand = b.operand(access)
+        if walk_of(access, self._axis) is Walk.ALONG:
+            return b.load(operand, operand.at(point), self._lanes)
+        scalar = b.load(operand, operand.at(point), 1)
+        if dtype is not DType.F16:
+            return b.splat(self._widen(scalar, dtype), self._lanes)
+        # Widening the scalar instead would be a library call.
+        vector = b.bitcast(splat_half(b, scalar), "f16")
+        return b.join([vector] * (self._lanes // vector.type.lanes))
+
     def narrow(self, value: Register, dtype: DType) -> Register:
         return self._b.cast("fptrunc" if dtype.is_float else "trunc", value, element_of(dtype))
 
@@ -72,7 +85,7 @@ class Values:
                 along = node.axis is not None and node.axis == self._axis
                 return b.op("add", same, b.lane_numbers(self._lanes)) if along else same
             case Access():
-                return self._read(node, point)
+                return self._widen(self.stored(node, point), node.array.dtype)
             case Convert():
                 value = visit(node.operand)
                 if node.operand.dtype != node.dtype:
@@ -84,18 +97,6 @@ class Values:
                 return b.op("fmul", visit(dividend), 1 / divisor)
             case Apply():
                 return self.apply(node.name, *map(visit, node.operands))
-
-    def _read(self, access: Access, point: Sequence[Index]) -> Register:
-        b, dtype = self._b, access.array.dtype
-        operand = b.operand(access)
-        if walk_of(access, self._axis) is Walk.ALONG:
-            return self._widen(b.load(operand, operand.at(point), self._lanes), dtype)
-        scalar = b.load(operand, operand.at(point), 1)
-        if dtype is not DType.F16:
-            return b.splat(self._widen(scalar, dtype), self._lanes)
-        # Widening the scalar instead would be a library call.
-        vector = b.bitcast(splat_half(b, scalar), "f16")
-        return self._widen(b.join([vector] * (self._lanes // vector.type.lanes)), dtype)
 
     def _widen(self, value: Register, dtype: DType) -> Register:
         name = "fpext" if dtype.is_float else "zext" if dtype.is_unsigned else "sext"
