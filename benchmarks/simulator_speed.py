@@ -27,6 +27,7 @@ CASES: list[tuple[str, dict[str, int], Config]] = [
     ("matmul", CUBE, {**SMALL, **BUSY}),
     ("matmul", RAGGED, {**SMALL, **BUSY}),
     ("matmul", RAGGED, {"m0": 8, "n0": 32, "k0": 8, **BUSY}),
+    ("vector_add", {"N": 64_000_003}, {"tile_size": 64, "double_buffer": True}),
 ]
 
 

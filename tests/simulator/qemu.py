@@ -61,7 +61,9 @@ def count_calls(assemblies, calls, folder):
 
     This QEMU has no float HVX, and control flow needs none.
     """
-    text = "".join(each.replace(".L", f".L{number}_") for number, each in enumerate(assemblies))
+    # Each starts on a 32-byte boundary, as it would in an object of its own.
+    parts = (each.replace(".L", f".L{number}_") for number, each in enumerate(assemblies))
+    text = "".join(f".text\n.p2align 5\n{part}" for part in parts)
     (folder / "kernel.s").write_text("\n".join(map(_without_vectors, text.splitlines())) + "\n")
     _tool(*_CLANG, "kernel.s", cwd=folder)
     body = ""

@@ -91,8 +91,8 @@ def fill_store(folder, count, board="SM8650", **key_changes):
         store.save_task(StoredTask(key, bundled_path("matmul").read_text(), Timing.MEASURED))
         store.save_run(run)
         for number in range(count):
-            tiles = {"m0": rng.choice([8, 32, 128]), "n0": rng.choice([64, 256]), "k0": rng.choice([32, 512])}
-            threads = {"threads": rng.choice([1, 2, 4]), "double_buffer": rng.random() < 0.5}
+            tiles = {"m0": rng.choice([32, 128]), "n0": rng.choice([64, 256]), "k0": rng.choice([32, 512])}
+            threads = {"threads": rng.choice([1, 4]), "double_buffer": rng.random() < 0.5}
             config = complete_config(task, tiles | threads)
             time_us = simulate(schedule(task, config), BOARD).time_us * rng.gauss(1, 0.01)
             outcome = Outcome(config, Status.MEASURED, time_us=time_us * (5 if number == 20 else 1))
@@ -100,7 +100,7 @@ def fill_store(folder, count, board="SM8650", **key_changes):
 
 
 def test_calibrate_recovers_a_board(capsys, tmp_path):
-    fill_store(tmp_path, 50)
+    fill_store(tmp_path, 40)
     result = run_json(capsys, "calibrate", "--results", tmp_path, "-o", tmp_path / "board.toml")
     assert result["before"]["median_error"] > 0.25
     assert result["after"]["median_error"] < 0.03

@@ -97,5 +97,4 @@ def test_every_routine_of_a_bundled_sketch_call_by_call(name, tmp_path):
         [(routine.name, counts, len(routine.pointers)) for routine, counts in calls],
         tmp_path,
     )
-    # Padding before a loop is estimated, and can be out by a packet each time the loop is entered.
     assert list(calls.values()) == pytest.approx(counted, rel=0.01, abs=2)

@@ -37,7 +37,7 @@ def explain(
 ) -> None:
     """Show where one config's simulated time goes."""
     from tuner.loading import load_task
-    from tuner.single import in_child, fitting_kernel
+    from tuner.single import fitting_kernel, in_child
 
     task = load_task(file, opt.parse_shape(shape), arch, vtcm, note)
     config, kernel, plan = fitting_kernel(task, opt.parse_set(set_))

@@ -32,6 +32,6 @@ def library_calls(kernel: Kernel, arch: Architecture) -> tuple[str, ...]:
 
 
 def _counter(routine: Routine, arch: Architecture) -> PacketCounter:
-    from tuner.compiler.hexagon import routine_assembly  # loads LLVM
+    from tuner.compiler.hexagon import routine_assembly  # loads LLVM, which a driver never needs
 
     return packet_counter(routine_assembly(routine, arch), routine.name)
