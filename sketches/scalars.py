@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from itertools import accumulate
 from typing import Any
 
 from sketches import index
 from sketches.diagnostics import Mistake
 from sketches.index import Expr, Index, Op
+from sketches.limits import MAX_EXPRESSION_DEPTH
 from sketches.sketch import ConstantValue
 from sketches.syntax import Call, Literal, Name, Node
 
@@ -130,10 +132,8 @@ def fold(name: str, args: Sequence[Any]) -> Scalar | None:
         raise Mistake("this divides by zero", "check the shape and the constants")
     if name in _ON_INDICES and not any(isinstance(arg, float) for arg in args):
         result = _ON_INDICES[name](*args)
-        if result is not None and max(map(abs, index.bounds(result))) >= 2**63:
-            raise Mistake("this integer is far too large", "write it as a float, or make it smaller")
         if result is not None:
-            return result
+            return _within_limits(result)
     if name not in _ON_NUMBERS or any(isinstance(arg, Expr) for arg in args):
         return None
     try:
@@ -142,6 +142,16 @@ def fold(name: str, args: Sequence[Any]) -> Scalar | None:
         raise Mistake(
             f"`{name}` of {', '.join(map(str, args))} has no value", "check the constants"
         ) from None
+
+
+def _within_limits(value: Index) -> Index:
+    if max(map(abs, index.bounds(value))) >= 2**63:
+        raise Mistake("this integer is far too large", "write it as a float, or make it smaller")
+    if isinstance(value, Expr) and value.text.count("(") > MAX_EXPRESSION_DEPTH:
+        depths = accumulate((char == "(") - (char == ")") for char in value.text)
+        if max(depths) > MAX_EXPRESSION_DEPTH:
+            raise Mistake("this index is built from too long a chain of others", "simplify its arithmetic")
+    return value
 
 
 def evaluate_constant(node: Node, values: Mapping[str, ConstantValue]) -> ConstantValue:

@@ -30,11 +30,12 @@ from sketches.elaborate.values import (
     rearranged,
 )
 from sketches.index import Expr, Index
-from sketches.limits import MAX_RANK
+from sketches.limits import MAX_ELABORATION_STEPS, MAX_RANK
 from sketches.program import Position, Storage, Tensor
 from sketches.scalars import difference, is_true
 from sketches.syntax import Call, Indexed, Items, Literal, Name, Node, Slice, show
 
+_MAX_EVALUATIONS = 10 * MAX_ELABORATION_STEPS
 _COMPARISONS = ("less", "less_equal", "greater", "greater_equal")
 
 
@@ -45,10 +46,14 @@ class Reported(Exception):
 class Evaluator:
     def __init__(self, builder: Builder) -> None:
         self.builder, self.operators = builder, Operators(builder)
+        self.evaluations = 0
 
     def value(self, node: Node, name: str = "") -> Meaning:
         """`name` is for a tile that the expression itself makes."""
         try:
+            self.evaluations += 1
+            if self.evaluations > _MAX_EVALUATIONS:
+                raise Mistake("the sketch has too many cases to compile", "simplify its expressions")
             match node:
                 case Literal():
                     return node.value

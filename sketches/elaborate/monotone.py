@@ -65,6 +65,8 @@ def trips_while(condition: Index, counter: Var, trips: Index) -> Index | None:
             slope(condition.operands[1], counter) is None
         ):
             return trips_while(index.minimum(index.less(a, b), index.less(a, c)), counter, trips)
+        case Op(name="less", operands=(0, Op(name="max", operands=(a, 0) | (0, a)))):
+            return trips_while(index.less(0, a), counter, trips)
         case Op(name="less", operands=(0, Op(name="select", operands=(test, then, 0)))):
             return trips_while(index.minimum(test, index.less(0, then)), counter, trips)
         case Op(name="less", operands=(a, b)) if (rate := slope(a - b, counter)) and rate > 0:

@@ -13,6 +13,7 @@ from sketches.elaborate.builder import Builder, NeedsFloat, box, least
 from sketches.elaborate.values import Axis, Buffer, Contents, Data, Place, converted, describe, moved
 from sketches.index import Index
 from sketches.program import Access, Map, Number
+from sketches.scalars import difference
 
 
 def buffer_of(place: Place) -> Buffer:
@@ -132,7 +133,7 @@ def _grown(
     extents, blank = [], []
     for dim, (subscript, axis) in enumerate(zip(place.subscripts, axes, strict=True)):
         covers = subscript.offset == 0 and axis.size == buffer.shape[dim]
-        reach = subscript.offset + subscript.step * (axis.extent - 1) + 1
+        reach = difference(subscript.step * (axis.extent - 1) + 1, -subscript.offset)
         if not covers:
             reach = index.select(least(present, index.less(0, axis.extent)), reach, 0)
         if old.blank[dim]:

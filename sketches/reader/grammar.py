@@ -5,14 +5,15 @@ from __future__ import annotations
 import functools
 import math
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedInput, UnexpectedToken, v_args
 
 from sketches.diagnostics import Mistake
-from sketches.limits import MAX_EXPRESSION_DEPTH
+from sketches.limits import MAX_EXPRESSION_DEPTH, MAX_STATEMENT_CHARS
 from sketches.reader.lines import ascii_for
-from sketches.syntax import Call, Indexed, Items, Literal, Name, Node, Slice
+from sketches.syntax import Call, Indexed, Items, Literal, Name, Node, Slice, nodes
 
 _GRAMMAR = r"""
 line: "for" several_names "in" test ":"  -> loop
@@ -118,6 +119,9 @@ def parse_line(text: str, at: int) -> Parsed:
                 at,
             )
     parsed: Parsed = _Builder(at).transform(tree)
+    # `a < b < c` uses `b` twice, so nesting can double the tree at each level.
+    if any(next(islice(nodes(part), MAX_STATEMENT_CHARS, None), None) for part in parsed.parts):
+        raise Mistake("this expression is too large", "give its parts names, on lines of their own", at)
     return parsed
 
 

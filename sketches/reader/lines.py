@@ -9,10 +9,10 @@ from sketches.limits import MAX_STATEMENT_CHARS, MAX_STATEMENTS
 from sketches.reader.locate import Opening
 
 _PIECE = re.compile(
-    r"""(?P<comment>\#[^\n]*|/\*[\s\S]{0,10000}?\*/)
+    r"""(?P<comment>\#[^\n]*|/\*(?:(?!/\*)[\s\S])*?\*/)
       | (?P<string>\"\"\"[\s\S]*?(?:\"\"\"|\Z)|'''[\s\S]*?(?:'''|\Z)
                  |"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n]){0,500}')
-      | (?P<join>\\\n) | (?P<blank>[^\S\n]+|[\u200b\ufeff]) | \w+ | // | ``` | [\s\S]""",
+      | (?P<join>\\\n) | (?P<blank>[^\S\n]+|[\u200b\ufeff]) | \w+ | \\. | // | ``` | [\s\S]""",
     re.VERBOSE,
 )
 _COMPOUND = re.compile(r"(for|if|elif|else|while)\b")
@@ -96,6 +96,8 @@ class _Splitter:
             self.start, self.computes = at, False
         self.computes |= piece in ("=", "assert") and not self.brackets
         self.pieces.append(piece)
+        if at - self.start > MAX_STATEMENT_CHARS:
+            self._end_line()
 
     def _blank(self, length: int) -> None:
         if self.pieces:
@@ -122,7 +124,7 @@ class _Splitter:
         if self.brackets or (self.pieces and _COMPOUND.fullmatch(self.pieces[0])):
             return False
         # Outside brackets, only an assignment or an `assert` can divide, and not by a phrase.
-        return not self.computes or _PHRASE.match(rest) is not None
+        return not (self.pieces and self.computes) or _PHRASE.match(rest) is not None
 
     def _is_past_indented_sketch(self, piece: str, at: int) -> bool:
         if self.opening.braced or self.pieces or piece == "\n":

@@ -134,6 +134,8 @@ class Usage:
         if isinstance(item, Slice) and item.stop and (width := self._width(item.start, item.stop)):
             self.size_names[item.at] = str(width)
             sizes |= width.uses
+        if isinstance(item, Slice) and item.step:
+            self.as_data |= self.uses(item.step)
         self.widths |= sizes
         for stride in start.strides:
             for name in stride.uses & sizes:

@@ -10,7 +10,7 @@ from sketches.checks import check_sketch
 from sketches.errors import InputError
 from sketches.operations import OPERATIONS
 from sketches.reader import parse_sketch
-from tests.language.catalogue import CATALOGUE
+from tests.language.catalogue import CATALOGUE, VECTOR, sketch
 
 _TOKEN = re.compile(r"\w+|\s+|->|.")
 _WORDS = [
@@ -61,3 +61,18 @@ def test_damaged_sketches(seed):
             check_sketch(parse_sketch(source), shape)
             accepted += 1
     assert 0 < accepted < 100
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "x = " + "0 < (" * 25 + "N" + ") < 9" * 25,
+        "for i in range(N):\n  a = i\n" + "  a = min(a * a, 99) % 7 + i\n" * 1500 + "  Y[a] = 0",
+        "x = 1 " + "/* " * 300_000,
+        "".join(" " * depth + "if N > 1:\n" for depth in range(100)),
+    ],
+    ids=["comparisons", "indices", "comments", "blocks"],
+)
+def test_input_that_could_take_for_ever_is_refused(body):
+    with pytest.raises(InputError):
+        check_sketch(parse_sketch(sketch(VECTOR[0], body + "\nY[:] = X")), VECTOR[1])

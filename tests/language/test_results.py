@@ -1,5 +1,6 @@
 """Every sketch gives what independent NumPy gives."""
 
+import random
 import re
 
 import numpy as np
@@ -40,6 +41,29 @@ def test_catalogue(name):
         assert constants or not [note for note in notes if "depends" in note.message]
 
 
+# These hold a size as a literal, in the sketch or in the formula.
+ONE_SHAPE = {
+    "per_row_broadcast_with_equal_sizes",
+    "scatter_add",
+    "interleaved_pairs",
+    "group_norm",
+    "masked_group_norm",
+    "max_pooling",
+    "stencil_with_padding",
+}
+
+
+@pytest.mark.parametrize("name", sorted(CATALOGUE.keys() - ONE_SHAPE))
+def test_catalogue_at_random_shapes_and_constants(name):
+    case, rng = CATALOGUE[name], random.Random(name)
+    parsed = parse_sketch(case.source)
+    for _ in range(5):
+        shape = {symbol: rng.choice([1, 2, 3, 8, 13, 16]) for symbol in case.shape}
+        constants = {constant: rng.choice([2, 3, 4, 8, 32]) for constant in case.also}
+        assert_right(parsed, Entry(shape, case.formula), constants)
+        check_sketch(parsed, shape, constants)
+
+
 @pytest.mark.parametrize("name", bundled_names())
 def test_bundled(name):
     parsed = read_sketch(bundled_path(name))
@@ -64,6 +88,11 @@ def test_specification_examples(name, repairs):
     shape = {"M": 150, "N": 300, "K": 270} if name == "matmul" else LIBRARY[name].shape
     assert_right(parsed, Entry(shape, LIBRARY[name].formula))
     assert check_sketch(parsed, resolve_shape(parsed, {})[0]) == ()
+
+
+def test_vectors_within_a_ragged_tile_need_no_cell():
+    case = CATALOGUE["vectors_within_a_tile"]
+    assert not any(isinstance(s, Assign) for s in walk(elaborate(parse_sketch(case.source), case.shape).body))
 
 
 def test_the_specifications_matmul_has_three_tiles():
