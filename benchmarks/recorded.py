@@ -26,7 +26,7 @@ def recordings() -> dict[str, Recording]:
 
 
 def our_times(recording: Recording, settings: Settings, history=(), stop_early=True) -> list[float | None]:
-    """The time of each measurement. Nothing after the optimum can change a score, so the run may end there."""
+    """The time of each measurement. Nothing after the optimum changes a score, so the run may end there."""
 
     def watch(progress):
         if stop_early and progress.best and progress.best.time_us == recording.optimum_us:

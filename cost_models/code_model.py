@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.linear_model import LinearRegression
 
 from cost_models.encoding import Encoding, Inputs, Vector
-from cost_models.gaussian_process import Kernel, Posterior, expected_improvement
+from cost_models.gaussian_process import Kernel, Posterior, expected_improvement, fit_kernel
 from cost_models.history import History, Result
 
 Features: TypeAlias = Mapping[str, float]
@@ -17,7 +17,8 @@ SHARE_WEIGHT = 1.0
 KNOB_WEIGHT = 0.5
 NOISE = 0.01
 PRIOR_ERROR = 0.3  # in the logarithm of a time, counted as one measurement's worth
-MOST_RESULTS = 256  # the fastest
+FEWEST_TO_FIT = 12
+MOST_RESULTS = 128  # the fastest
 
 
 def fit_prices(counts: Vector, times_us: Vector, prior_shares: Vector) -> Vector:
@@ -54,9 +55,8 @@ class CodeForecast:
         """The candidate with the most to offer beside those already chosen, given its chance of working."""
         self._posterior.condition(np.vstack([self._rows, self._pool[list(chosen)]]))
         deviation = self._posterior.deviation() * np.float32(self._amplitude)
-        gain = chances * expected_improvement(
-            self._logs, deviation, float(self._logs[list(chosen)].min(initial=self._best))
-        )
+        hoped_for = float(self._logs[list(chosen)].min(initial=self._best))
+        gain = chances * expected_improvement(self._logs, deviation, hoped_for)
         # Broken code is often the fastest, so its promise would outweigh any small chance of working.
         gain[chances < 0.5] = 0
         gain[list(chosen)] = -1
@@ -72,6 +72,8 @@ class CodeModel:
 
     def __init__(self, encoding: Encoding, histories: Sequence[History]) -> None:
         self._encoding = encoding
+        self._kernel: Kernel | None = None
+        self._refit_at = FEWEST_TO_FIT
         self._borrowed: list[Features] = []
         for history in histories:
             if results := _usable(history.results):
@@ -89,19 +91,28 @@ class CodeModel:
         totals = totals[:, (totals > 0).all(axis=0)]
         if not names or not (known or totals.size):
             return None
-        counts, times_us = np.hstack([counts, totals]), _times(known)
-        shares = np.append(np.zeros(len(names)), _even_shares(totals))
-        shares = shares if totals.size else _even_shares(counts[: len(known)])
-        prices = fit_prices(counts[: len(known)], times_us, shares) if known else shares
-        parts = counts * prices + 1e-12
+        shares = _even_shares(counts[: len(known)]) * (not totals.size)
+        shares = np.concatenate([shares, _even_shares(totals), [0]])
+        # A fixed cost goes last. It also takes over from counts that say nothing about this target.
+        counts, times_us = np.hstack([counts, totals, np.ones((len(counts), 1))]), _times(known)
+        parts = counts * (fit_prices(counts[: len(known)], times_us, shares) if known else shares) + 1e-12
         logs = np.log(parts.sum(axis=1))
         knobs = self._encoding.configs([each.config for each in (*known, *candidates)])
         inputs = np.hstack([parts / parts.sum(axis=1, keepdims=True), knobs]).astype(np.float32)
-        kernel = Kernel(np.append([SHARE_WEIGHT] * len(prices), KNOB_WEIGHT * self._encoding.weights), NOISE)
         rows, pool = inputs[: len(known)], inputs[len(known) :]
         errors = np.log(times_us) - logs[: len(known)]
+        posterior = Posterior(self._fitted_kernel(rows, errors), pool)
         best = np.log(times_us.min()) if known else logs.min()
-        return CodeForecast(Posterior(kernel, pool), rows, pool, logs[len(known) :], errors, best)
+        return CodeForecast(posterior, rows, pool, logs[len(known) :], errors, best)
+
+    def _fitted_kernel(self, rows: Inputs, errors: Vector) -> Kernel:
+        knob_weights = KNOB_WEIGHT * self._encoding.weights
+        prior = Kernel(np.append([SHARE_WEIGHT] * (rows.shape[1] - len(knob_weights)), knob_weights), NOISE)
+        if self._kernel is None or len(self._kernel.weights) != len(prior.weights):
+            self._kernel, self._refit_at = prior, FEWEST_TO_FIT
+        if len(rows) >= self._refit_at:
+            self._kernel, self._refit_at = fit_kernel(rows, errors, prior, self._kernel), len(rows) * 5 // 4
+        return self._kernel
 
 
 def _usable(results: Sequence[Result]) -> list[Result]:

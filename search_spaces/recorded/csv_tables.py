@@ -23,8 +23,8 @@ from sketches.errors import InputError
 
 HEADER_LINES = 50  # how far down the header may be
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")  # a spreadsheet runs such text, unless a quote precedes it
-NOT_KNOBS = ("status", "reason", "vtcm_bytes", "timing", "note", "notes", "comment", "comments", "timestamp")
 
+_NOT_A_KNOB = re.compile(r"status|reason|vtcm_bytes|timing|timestamp|date|(note|comment|remark)s?")
 _TIME = re.compile(rf"(?:run_?)?time(?:_in)?_({'|'.join(MICROSECONDS_PER)})")
 _NO_TIME = {
     "",
@@ -102,7 +102,7 @@ def _find_header(lines: Sequence[str], name: str) -> tuple[int, str]:
 
 
 def _read_sheet(text: str, name: str) -> _Sheet:
-    lines = io.StringIO(text, newline=None).readlines()
+    lines = io.StringIO(text).readlines()
     start, delimiter = _find_header(lines, name)
     reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
     try:
@@ -114,7 +114,9 @@ def _read_sheet(text: str, name: str) -> _Sheet:
     if len(set(titles)) < len(titles):
         raise InputError(f"{name}:{start + 1}: two columns are called {max(titles, key=titles.count)!r}")
     rows = [
-        (line, row) for line, row in numbered if any(row) and row != header and not row[0].startswith("#")
+        (line, row)
+        for line, row in numbered
+        if any(row) and row != header and not row[0].startswith(("#", "```"))
     ]
     if not rows:
         raise InputError(f"{name}: there are no rows under the header")
@@ -130,18 +132,20 @@ def _read_sheet(text: str, name: str) -> _Sheet:
 
 
 def _knob_columns(sheet: _Sheet, time_at: int) -> tuple[list[int], list[str]]:
-    """A row number or a second metric is no knob: it differs on most rows, and the rest suffice."""
-    titled = [i for i, title in enumerate(sheet.header) if title and _plain(title) not in NOT_KNOBS]
+    """A row number, a second metric or a side note is no knob, if the other columns tell the rows apart."""
+    titled = [i for i, title in enumerate(sheet.header) if title and not _NOT_A_KNOB.fullmatch(_plain(title))]
     knobs = [i for i in titled if i != time_at and any(sheet.columns[i])]
     if not knobs:
         raise InputError(f"{sheet.name}: the table has a time but no knobs")
     rows = len(sheet.lines)
     varied = [i for i in knobs if len(set(sheet.columns[i])) > max(16, 0.6 * rows)]
-    rest = [i for i in knobs if i not in varied]
-    if not varied or len(set(zip(*(sheet.columns[i] for i in rest), strict=True))) < rows:
+    doubts = dict.fromkeys(varied, "differs on most rows")
+    doubts |= {i: "is mostly empty" for i in knobs if 2 * sheet.columns[i].count("") > rows}
+    rest = [i for i in knobs if i not in doubts]
+    if not doubts or len(set(zip(*(sheet.columns[i] for i in rest), strict=True))) < rows:
         return knobs, []
     return rest, [
-        f"column {sheet.header[i]!r} differs on most rows, so it is not taken for a knob" for i in varied
+        f"column {sheet.header[i]!r} {why}, so it is not taken for a knob" for i, why in doubts.items()
     ]
 
 

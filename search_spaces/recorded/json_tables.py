@@ -90,10 +90,12 @@ def _t4_time(result: Mapping[str, Any], file_unit: object, where: str) -> tuple[
     measurement = (
         named.get("time") or named.get("runtime") or {"value": _object(result.get("times")).get("runtimes")}
     )
-    unit = str(measurement.get("unit") or file_unit or "ms").lower()  # T4's own default is milliseconds
+    unit = str(measurement.get("unit") or file_unit or "ms").strip().lower()  # ms is Kernel Tuner's unit
     if unit not in MICROSECONDS_PER:
         raise InputError(f"{where}: {unit!r} is not a unit of time; use s, ms, us or ns")
     time = measurement.get("value")
+    if time is None:
+        raise InputError(f'{where} is "correct", but has no measurement called "time" and no "runtimes"')
     if isinstance(time, list) and time and all(map(is_number, time)):
         time = statistics.median(time)
     return time, MICROSECONDS_PER[unit]

@@ -49,9 +49,11 @@ def contents(recording):
         CLEAN.replace(",", " , ").replace("true", "TRUE").replace("32", "32.0"),
         CLEAN.replace("time_ms,status", "Time (ms),Status").replace("compile_error", "Compile error"),
         CLEAN.replace("\n", ",,\n"),
+        CLEAN.replace("status", "status,to do").replace("1.5,ok", "1.5,ok,ask again"),
+        f"```csv\n{CLEAN}```\n",
         "".join(f"{i or ''},{line}\n" for i, line in enumerate(CLEAN.splitlines())),
     ],
-    ids=range(13),
+    ids=range(15),
 )
 def test_a_table_reads_the_same_however_it_was_saved(tmp_path, content):
     recording = read(tmp_path, content)
@@ -78,7 +80,7 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, content):
         ("a;time_ms\n1;1,5\n2;2.5\n", "decimal point and 1,5 a comma"),
         (gzip.compress(CLEAN.encode())[:-12], "cut short"),
         (b"PK\x03\x04...", "save the table as CSV"),
-        ('{"results": [{"configuration": {"a": 1}, "invalidity": "correct"}]}', "result 1: expected a time"),
+        ('{"results": [{"configuration": {"a": 1}, "invalidity": "correct"}]}', "result 1 .* no measurement"),
         ('{"results": [3]}', "result 1"),
         ('{"cache": {"1": {}}, "tune_params_keys": ["a"]}', "no value for the knob 'a'"),
         ('{"results": [\n{,', "table:2: this is not valid JSON"),
