@@ -56,15 +56,15 @@ def print_tables(results: list[tuple[Case, Checked | None]]) -> None:
     loops = [pair for _, checked in results if checked for pair in checked.gemm_packets]
     ratios = [here / own for here, own in loops]
     print(
-        f"\nOf {len(loops)} gemm inner loops, {ratios.count(1)} take as many packets as by the tuner's own LLVM "
-        f"path, {sum(ratio < 1 for ratio in ratios)} fewer and {sum(ratio > 1 for ratio in ratios)} more; "
+        f"\nOf {len(loops)} gemm inner loops, {ratios.count(1)} take as many packets as by our own LLVM path, "
+        f"{sum(ratio < 1 for ratio in ratios)} fewer and {sum(ratio > 1 for ratio in ratios)} more; "
         f"the worst ratio is {max(ratios):.2f}."
     )
     spilling = sum(bool(checked and checked.vector_spills) for _, checked in results)
     print(f"\n{spilling} configs spill a vector register in an inner loop.")
 
 
-def main(per_sketch: int = 9) -> int:
+def main(per_sketch: int = 7) -> int:
     if not find("linalg-hexagon-opt"):
         print("linalg-hexagon-opt is not on PATH", file=sys.stderr)
         return 2

@@ -85,7 +85,10 @@ def test_a_command_that_cannot_run_is_explained(tmp_path, command, advice):
 def test_the_program_gets_its_own_words_and_the_three_files(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "harness.py").write_text(
-        "import shutil, sys\nshutil.copytree(sys.argv[2], 'kept')\nopen('word', 'w').write(sys.argv[1])\nprint(42)"
+        "import shutil, sys\n"
+        "shutil.copytree(sys.argv[2], 'kept')\n"
+        "open('word', 'w').write(sys.argv[1])\n"
+        "print(42)"
     )
     command = f"{shlex.quote(sys.executable)} harness.py '$HOME; *'"
     flags = ["--shape", "M=64,N=64,K=64", "--set", "double_buffer=on,m0=32", "--json"]

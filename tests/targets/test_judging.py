@@ -1,0 +1,46 @@
+"""What the Hexagon-MLIR targets make of a finished run. NumPy plays the DSP."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from tests.mlir.cases import Case
+from tuner.outcome import CandidateFailure, Status
+from tuner.targets.hexagon_mlir.launch import Run
+from tuner.targets.hexagon_mlir.simulator import HexagonSimTarget
+from tuner.targets.hexagon_mlir.stopwatch import Report
+from tuner.targets.target import Build, Measurement
+
+RELU = Case("relu", {})
+REPORT = Report(8 << 20, 8 << 20, (2.5, 2.25), 1500.0, repeatable=True)
+
+
+def judge(written=slice(None), **changes):
+    def run(binary, arguments):
+        x, y = (np.frombuffer(argument.content, np.float32).copy() for argument in arguments)
+        y[written] = np.maximum(x, 0)[written]
+        return Run(replace(REPORT, **changes), (x.tobytes(), y.tobytes()))
+
+    return HexagonSimTarget()._measure(RELU.task, Build({}, RELU.kernel, 16384, {"kernel.o": b""}), run)
+
+
+def test_a_right_output_is_verified_and_keeps_its_samples():
+    assert judge() == Measurement((2.5, 2.25), verified=True)
+
+
+@pytest.mark.parametrize(
+    ("changes", "status", "cause"),
+    [
+        ({"written": slice(-1)}, Status.WRONG_RESULT, "Y[5002] is nan"),
+        ({"repeatable": False}, Status.WRONG_RESULT, "first and last calls"),
+        ({"vtcm_free_bytes": 512 << 10, "samples_us": ()}, Status.OVER_VTCM, "524,288 free"),
+        ({"samples_us": ()}, Status.CRASHED, "heap"),
+        ({"samples_us": (0.0, 0.0)}, Status.CRASHED, "clock"),
+    ],
+)
+def test_anything_else_gets_a_status_and_no_time(changes, status, cause):
+    with pytest.raises(CandidateFailure) as raised:
+        judge(**changes)
+    assert raised.value.status is status
+    assert cause in raised.value.reason
