@@ -4,7 +4,7 @@ import difflib
 import itertools
 import math
 import random
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from search_spaces.derive import Choice, Machine, derive_choices, spread
@@ -164,7 +164,7 @@ def _checked(
             shown = ("on" if value else "off") if isinstance(value, bool) else value
             raise InputError(f"{name}={shown} is not allowed: {objection}.")
     if not isinstance(wanted, range):
-        return _in_order(choice, list(wanted))
+        return _in_order(choice, wanted)
     usual = [value for value in choice.knob.values if value in wanted]
     return _in_order(choice, [*spread(max(wanted[0], 1), wanted[-1], choice.multiple), *usual])
 
@@ -195,7 +195,7 @@ def _objection(task: Task, choice: Choice, value: KnobValue) -> str | None:
     return None
 
 
-def _in_order(choice: Choice, values: list[KnobValue]) -> tuple[KnobValue, ...]:
+def _in_order(choice: Choice, values: Sequence[KnobValue]) -> tuple[KnobValue, ...]:
     return tuple(sorted({bool(value) if choice.limit is None else int(value) for value in values}))
 
 

@@ -63,7 +63,7 @@ class HostKernel:
         self._working = [_Region(working_bytes(kernel, place)) for place in (Place.VTCM, Place.DDR)]
         self._tensors = (_POINTER * len(self._regions))(*(region.address for region in self._regions))
         self._entry = self._function(kernel.name, _POINTER, _POINTER, _POINTER)
-        self._global("sketch_hmx", _POINTER).value = ctypes.cast(_hmx_matmul, _POINTER).value
+        self._global("sketch_hmx", _POINTER).value = ctypes.cast(_HMX_CALLBACK, _POINTER).value
 
     def load(self, inputs: Arrays) -> None:
         for tensor, region in zip(self._kernel.tensors, self._regions, strict=True):
@@ -138,14 +138,16 @@ def _machine() -> Any:
     return target.create_target_machine(llvm.get_host_cpu_name(), features, opt=3, jit=True)
 
 
-@ctypes.CFUNCTYPE(None, _POINTER, _POINTER, _POINTER, _INT, _INT, _INT)
 def _hmx_matmul(dst: int, a: int, b: int, m: int, n: int, k: int) -> None:
     def matrix(address: int, rows: int, columns: int, dtype: type) -> NDArray[Any]:
         memory = (ctypes.c_char * (rows * columns * np.dtype(dtype).itemsize)).from_address(address)
-        return np.frombuffer(memory, dtype).reshape(rows, columns)
+        return np.frombuffer(memoryview(memory), np.dtype(dtype)).reshape(rows, columns)
 
     with np.errstate(all="ignore"):  # padding holds NaN
         product = matrix(a, m, k, np.float16).astype(np.float32) @ matrix(b, k, n, np.float16).astype(
             np.float32
         )
         matrix(dst, m, n, np.float32)[:] = product.astype(np.float16)
+
+
+_HMX_CALLBACK = ctypes.CFUNCTYPE(None, _POINTER, _POINTER, _POINTER, _INT, _INT, _INT)(_hmx_matmul)

@@ -134,9 +134,9 @@ def print_routine(routine: Routine, index_type: str, declarations: set[str]) -> 
     ]
     # Out of line and visible, so that its code is the same in every kernel and its packets can be counted.
     # Without builtins, so that a loop of stores does not become a call of `memset`.
-    return function.text(
-        f'hidden void @{routine.name}({", ".join(parameters)}) noinline nounwind "no-builtins"'
-    )
+    # Aligned as its loops are, so that the padding before them does not depend on where it lands.
+    attributes = 'noinline nounwind "no-builtins" align 32'
+    return function.text(f"hidden void @{routine.name}({', '.join(parameters)}) {attributes}")
 
 
 def _print_body(body: Sequence[Instruction], routine: Routine, f: Function, declarations: set[str]) -> None:

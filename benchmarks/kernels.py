@@ -1,0 +1,68 @@
+"""Packets for each element of every bundled sketch, beside Hexagon-MLIR's default code where it is on PATH."""
+
+import math
+
+from benchmarks import upstream_default
+from sketches.library import bundled_names
+from tuner.architecture import Architecture
+from tuner.compiler.schedule import schedule
+from tuner.loading import load_task
+from tuner.simulator.features import features
+from tuner.simulator.loops import inner_loops
+from tuner.simulator.simulate import simulate
+from tuner.task import Task
+
+FLOOR_PACKETS = 2.0  # for 64 multiply-adds: two qf32 additions cannot share a packet
+PRODUCT_TILES = {"m0": 128, "n0": 256, "k0": 256}
+
+
+def work(task: Task) -> tuple[int, str]:
+    """How many units of work the task holds, and what the unit is."""
+    name, points = task.sketch.name, math.prod(task.shape.values())
+    if name == "flash_attention":
+        return 2 * points * task.shape["S"] // 64, "64 multiply-adds"
+    if "mat" in name:
+        return points // 64, "64 multiply-adds"
+    return (2 * points if name == "rope" else points) // 32, "32 elements"
+
+
+def our_packets(task: Task) -> float:
+    tiles = {name: size for name, size in PRODUCT_TILES.items() if task.sketch.constant("n0")}
+    kernels = (schedule(task, tiles | {"unroll": unroll}) for unroll in (1, 2, 4))
+    return min(features(kernel, task.arch)["packets"] for kernel in kernels) / work(task)[0]
+
+
+def upstream_packets(name: str, arch: Architecture) -> str:
+    """Inner loops only, and without the library routines that they call, so this flatters it."""
+    loops = inner_loops(upstream_default.default_assembly(name, arch), "kernel")
+    unit = r"vmpy\(v\d+\.hf" if name == "matmul" else r"= vmemu\("
+    # A loop that LLVM copied appears several times, but each element passes through only one copy.
+    distinct = {(loop.packets, loop.count(unit)) for loop in loops if loop.count(unit)}
+    calls = sorted({f"`{call}`" for loop in loops for call in loop.calls})
+    total = sum(packets / units for packets, units in distinct)
+    return f"{total:.1f}" + (f", plus {' and '.join(calls)}" if calls else "")
+
+
+def main() -> None:
+    print("| Sketch | Packets for | sketch-tune | Hexagon-MLIR's default |\n|---|---|---|---|")
+    for name in bundled_names():
+        task = load_task(name, None, "v75", None, lambda _: None)
+        compared = name in upstream_default.KERNELS and upstream_default.is_available()
+        theirs = upstream_packets(name, task.arch) if compared else ""
+        print(f"| `{name}` | {work(task)[1]} | {our_packets(task):.2f} | {theirs} |")
+
+    task = load_task("matmul", dict.fromkeys("MNK", 1024), "v75", None, lambda _: None)
+    arch = task.arch
+    floor_us = (
+        work(task)[0] * FLOOR_PACKETS * arch.cycles_per_packet / arch.hvx_contexts / (arch.clock_ghz * 1e3)
+    )
+    config = {"m0": 128, "n0": 1024, "k0": 1024, "block_rows": 4, "block_cols": 128}
+    config |= {"threads": arch.hvx_contexts, "double_buffer": True}
+    time_us = simulate(schedule(task, config), arch).time_us
+    print(
+        f"\nmatmul with {config}: {time_us:,.0f} us simulated, {time_us / floor_us:.3f} of the floor's {floor_us:,.0f}"
+    )
+
+
+if __name__ == "__main__":
+    main()
