@@ -1,5 +1,6 @@
 """A bundle as a C header, with a dispatch function for each sketch and architecture."""
 
+import hashlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -53,7 +54,8 @@ def c_header(bundle: Bundle) -> str:
     template: jinja2.Template = jinja2.Template(
         _TEMPLATE.read_text(), trim_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined
     )
-    return template.render(functions=functions.values(), waste_power=WASTE_POWER)
+    digest = hashlib.sha256(bundle.to_bytes()).hexdigest()[:12].upper()
+    return template.render(digest=digest, functions=functions.values(), waste_power=WASTE_POWER)
 
 
 def _function(sketch: Sketch, arch: Architecture, entries: Sequence[Entry]) -> _Function:

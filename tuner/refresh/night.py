@@ -55,7 +55,7 @@ class Night:
         self._notify = cache(notify)  # many tasks share a sketch, and so its warnings
         self._sketch: Callable[[Path], Sketch] = cache(find_sketch)
         self._reports = list(map(_unreached, entries))
-        self._places: dict[tuple[str, int], str] = {}  # where each task and budget was first seen
+        self._firsts: dict[tuple[str, int], Entry] = {}  # by task and budget
         self._digests: dict[str, str] = {}
 
     def run(self, results: Path, time_budget_s: float | None = None, dry_run: bool = False) -> Report:
@@ -79,19 +79,19 @@ class Night:
         self._update(at, sketch=sketch.name)
         task = task_of(sketch, entry.shape, entry.arch, entry.vtcm_bytes, self._notify, entry.table.set)
         self._update(at, shape=task.shape, arch=task.arch.name)
-        conditions, plan = _conditions(entry), _plan(entry)
+        conditions = _conditions(entry)
         bench = AgingBench(task, conditions, store, self._workers)
         budget_bytes = bench.limits.vtcm_budget_bytes
         self._update(at, vtcm_budget_bytes=budget_bytes, timing=bench.rig.target.timing)
         if self._digests.setdefault(sketch.name, sketch.digest) != sketch.digest:
             self._notify(f"warning: two different sketches are called {sketch.name}, and a bundle holds one")
-        if first := self._places.get((bench.key.digest, budget_bytes)):
-            self._update(at, outcome=Change.KEPT, reason=f"the same task as at {first}, which decides it")
+        plan = _checked_plan(entry, bench.task)
+        first = self._firsts.setdefault((bench.key.digest, budget_bytes), entry)
+        if first is not entry:
+            if (first.table.set, first.table.range) != (entry.table.set, entry.table.range):
+                raise InputError(f"{first.place} has this task with other knobs, and it can have one winner.")
+            self._update(at, outcome=Change.KEPT, reason=f"the same task as at {first.place}")
             return []
-        self._places[bench.key.digest, budget_bytes] = entry.place
-        if plan.fixed or plan.ranges:  # checks them, and spells each value as a config does
-            knobs = task_space(bench.task, plan.fixed, plan.ranges, entry.target).space.first[0]
-            plan = replace(plan, fixed={name: knobs[name] for name in plan.fixed})
         need = assess(bench, plan, entry.table.max_age_days, time.time())
         before = None
         if old := need.incumbent:
@@ -180,8 +180,11 @@ def _conditions(entry: Entry) -> Conditions:
     return Conditions(target, Checking(entry.reference, table.tolerance), table.timeout)
 
 
-def _plan(entry: Entry) -> Plan:
-    table = entry.table
+def _checked_plan(entry: Entry, task: Task) -> Plan:
+    table, fixed = entry.table, entry.table.set
+    ranges = {name: tuple(values) for name, values in table.range.items()}
+    if fixed or ranges:  # the space refuses unknown knobs, and spells each value as a config does
+        own = task_space(task, fixed, ranges, entry.target).space.first[0]
+        fixed = {name: own[name] for name in fixed}
     batch = max(Settings.batch, len(table.devices))
-    settings = Settings(table.trials, table.measurements, seed=table.seed, batch=batch)
-    return Plan(settings, table.set, {name: tuple(values) for name, values in table.range.items()})
+    return Plan(Settings(table.trials, table.measurements, seed=table.seed, batch=batch), fixed, ranges)

@@ -1,0 +1,104 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import tuner
+from tests.deploy.stock import stock, task_for
+
+# Written by the first release. Later ones must read it, so it is never made again.
+FORMAT_1 = Path(__file__).with_name("format1.json")
+WHOLE_TILES = """sketch whole {
+  symbols: N;
+  tensors: X[N]: f32; Y[N]: f32;
+  constexpr: tile = 64;
+  for i in range(0, N // tile):
+    x = load(X[i*tile:i*tile+tile])
+    store(x -> Y[i*tile:i*tile+tile])
+}
+"""
+
+
+def cube(size):
+    return dict.fromkeys("MNK", size)
+
+
+def test_format_1_is_read_without_the_heavy_libraries():
+    script = f"""
+import sys, tuner
+from tuner.cli import main
+pick = tuner.lookup({str(FORMAT_1)!r}, "scale", shape={{"N": 4096}})
+assert (pick.config["tile"], pick.exact, pick.vtcm_bytes, pick.timing) == (1024, True, 8192, "simulated")
+assert main(["lookup", {str(FORMAT_1)!r}, "scale", "--shape", "N=5000"]) == 0
+print(sorted({{"ray", "optuna", "llvmlite", "sklearn", "scipy", "pandas"}} & set(sys.modules)))
+"""
+    output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert "unverified at this shape" in output and output.endswith("[]\n")
+
+
+def test_a_tuned_shape_is_exact_and_another_takes_a_near_one(command):
+    stock(task_for("matmul", cube(128), "v73", 1 << 20), {"m0": 32}, 7.0)
+    stock(task_for("matmul", cube(2048), "v73", 1 << 20), {"m0": 256})
+    command("export", "-o", "b.json")
+    exact = command("lookup", "b.json", "matmul", "--shape", "M=128,N=128,K=128", "--json")
+    assert (exact["exact"], exact["time_us"], exact["arch"], exact["vtcm_budget_bytes"]) == (
+        True,
+        7,
+        "v73",
+        1 << 20,
+    )
+    near = tuner.lookup("b.json", "matmul", shape=cube(1536))
+    assert (near.config, near.exact, near.time_us, near.tuned_shape) == ({"m0": 256}, False, None, cube(2048))
+    squeezed = tuner.lookup("b.json", "matmul", shape=cube(2048), vtcm="100KiB")
+    assert (squeezed.config, squeezed.exact) == ({"m0": 32}, False)
+    with pytest.raises(tuner.NoConfig, match="only for v73"):
+        tuner.lookup("b.json", "matmul", shape=cube(128), arch="v68")
+
+
+def test_vtcm_is_worked_out_at_the_shape_asked_for(command):
+    stock(task_for("softmax", {"B": 64, "N": 8192}, budget_bytes=1 << 20), {"rows": 8})
+    stock(task_for("softmax", {"B": 64, "N": 64}, budget_bytes=1 << 20), {"rows": 1})
+    command("export", "-o", "b.json")
+    pick = command("lookup", "b.json", "softmax", "--shape", "B=64,N=32768", "--json")
+    assert pick["config"] == {"rows": 1}  # the nearer one would need over 2 MiB
+    flags = "--shape", "B=64,N=32768", "--set", "rows=1", "--emit", "mlir", "-o", "k.mlir", "--json"
+    assert pick["vtcm_bytes"] == command("compile", "softmax", *flags)["vtcm_bytes"]
+    none = command("lookup", "b.json", "softmax", "--shape", "B=64,N=1000000", "--json", status=1)
+    assert none["config"] is None and "the budget is 1,048,576" in none["error"]
+
+
+def test_a_config_that_would_leave_output_unwritten_is_passed_over(command):
+    Path("whole.sketch").write_text(WHOLE_TILES)
+    stock(task_for("whole.sketch", {"N": 1024}), {"tile": 512})
+    stock(task_for("whole.sketch", {"N": 64}), {"tile": 32})
+    command("export", "-o", "b.json")
+    assert tuner.lookup("b.json", "whole", shape={"N": 1056}).config == {"tile": 32}
+    with pytest.raises(tuner.NoConfig, match="does not allow"):
+        tuner.lookup("b.json", "whole", shape={"N": 1057})
+
+
+def changed(**fields):
+    return json.dumps(json.loads(FORMAT_1.read_text()) | fields)
+
+
+@pytest.mark.parametrize(
+    ("text", "words", "message"),
+    [
+        (lambda: FORMAT_1.read_text()[:300], (), "not JSON"),
+        (lambda: "[" * 100_000, (), "too large"),
+        (lambda: "[]", (), "states no format"),
+        (lambda: changed(format=2), (), "from a newer sketch-tune"),
+        (lambda: changed(architectures={}), (), "does not describe 'v75'"),
+        (lambda: changed().replace('"N": 4096', '"N": 0'), (), "entries.1.shape.N"),
+        (lambda: changed().replace('"N": 4096', '"Q": 1'), (), "do not match its text"),
+        (lambda: changed().replace('"scale":', '"scales":'), (), "did you mean `scales`"),
+        (changed, ("--shape", "M=4"), "not a symbol"),
+        (changed, ("--shape", "N=2000000000"), "over the limit"),
+    ],
+)
+def test_bad_input_is_explained(command, text, words, message):
+    Path("b.json").write_text(text())
+    command("lookup", "b.json", "scale", *words, status=2)
+    assert message in command.err
