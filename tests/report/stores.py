@@ -61,12 +61,15 @@ def landscape(count=40):
     return [replace(each, verified=each is best) for each in outcomes]
 
 
-def add_run(folder, task, outcomes, day=0, limits=LIMITS, command="tune", interval_us=None, **findings):
+def add_run(
+    folder, task, outcomes, day=0, limits=LIMITS, command="tune", interval_us=None, settings=None, **findings
+):
     best = min((each for each in outcomes if each.verified), key=lambda each: each.time_us, default=None)
     run = Run(
         task.key.digest,
         command,
         limits,
+        settings or {},
         state=RunState.FINISHED,
         measurements=sum(each.time_us is not None for each in outcomes),
         winner=best and Winner(best.config, best.time_us, best.vtcm_bytes, interval_us=interval_us),

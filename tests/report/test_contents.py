@@ -43,7 +43,7 @@ def test_noise_and_few_times_rank_no_knobs():
     draw = random.Random(0).uniform
     assert knob_importance([replace(each, time_us=draw(1, 2)) for each in landscape()]) is None
     assert knob_importance([replace(each, time_us=1.0) for each in landscape()]) is None
-    assert knob_importance(landscape(11)) is None
+    assert knob_importance(landscape(19)) is None
 
 
 def test_a_config_counts_once_where_it_was_first_timed_with_its_last_verdict(tmp_path):
@@ -90,6 +90,15 @@ def test_times_that_a_refresh_set_aside_are_not_compared_with_new_ones(tmp_path)
         900,
         2,
     )
+
+
+def test_the_gain_is_over_the_sketchs_own_config_even_after_a_narrowed_search(tmp_path):
+    task, narrowed = stored_task(tmp_path), [timed({"rows": 8}, 5.0, verified=True)]
+    add_run(tmp_path, task, narrowed, 1, settings={"fixed": {"rows": 8}})
+    assert entries(tmp_path)[0].is_narrowed
+    add_run(tmp_path, task, [timed({"rows": 16}, 9.0, verified=True)], 0)
+    (entry,) = entries(tmp_path)
+    assert (entry.is_narrowed, entry.default.time_us, entry.winner.time_us) == (False, 9, 5)
 
 
 def test_filters_choose_tasks_and_json_lists_them(tmp_path, capsys):

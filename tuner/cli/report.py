@@ -58,7 +58,7 @@ def report(
 
     if len(entries) > limit:
         note(f"note: {limit} of {len(entries):,} tasks get charts; choose with --sketch, or raise --limit")
-    page = render_page(entries, limit, len(tasks) - len(chosen), time.time())
+    page = render_page(entries, limit, len(tasks) - len(chosen), time.time(), note)
     write_output(output, page.encode(), sources=results.glob(f"{FILE_NAME}*"))
     if as_json:
         anchors = [anchor(entry) if place < limit else None for place, entry in enumerate(entries)]

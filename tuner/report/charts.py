@@ -124,16 +124,16 @@ def _time_axis(axes: Axes, axis: Axis, times_us: Sequence[float]) -> None:
     else:
         axes.set(yscale="log", ylim=(low_us, high_us))
     if spread < 5:
-        axis.set_major_locator(ticker.MaxNLocator(4, steps=[1, 2, 5, 10]))
+        axis.set_major_locator(ticker.MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
     else:
-        steps = (1, 2, 5) if spread < 30 else (1, 3) if spread < 300 else (1,)
+        steps = (1, 2, 5) if spread < 20 else (1, 3) if spread < 100 else (1,)
         axis.set_major_locator(ticker.LogLocator(subs=steps, numticks=8))
     axis.set_minor_locator(ticker.NullLocator())
     axis.set_major_formatter(ticker.FuncFormatter(lambda time_us, _: wording.duration(time_us)))
 
 
 def _date_axis(axes: Axes, first: float, last: float) -> None:
-    margin = max((last - first) * 0.04, timedelta(seconds=10) / timedelta(days=1))
+    margin = max((last - first) * 0.04, timedelta(minutes=3) / timedelta(days=1))
     axes.set_xlim(first - margin, last + margin)
     locator = dates.AutoDateLocator(UTC, minticks=3, maxticks=6)  # type: ignore[no-untyped-call]
     axes.xaxis.set_major_locator(locator)

@@ -62,9 +62,18 @@ class Entry:
 
     @property
     def default(self) -> Outcome | None:
-        """The sketch's own config, as the latest search had it."""
-        config = next((each for run in reversed(self.runs) if (each := run.findings.get("default"))), None)
+        """The sketch's own config; if every search was narrowed, as the last one left it."""
+        searches = sorted(self._searches, key=lambda run: not _is_narrowed(run))
+        config = searches[-1].findings["default"] if searches else None
         return next((trial for trial in self.trials if trial.config == config), None)
+
+    @property
+    def is_narrowed(self) -> bool:
+        return bool(self._searches) and all(map(_is_narrowed, self._searches))
+
+    @property
+    def _searches(self) -> list[Run]:
+        return [run for run in self.runs if run.findings.get("default") is not None]
 
     @property
     def stale(self) -> str | None:
@@ -97,6 +106,10 @@ def _budgets(store: Store, task: StoredTask) -> Iterator[Entry]:
         since = max(float(run.findings.get("trusted_since", 0)) for run in own)
         trials = _trials([row for row in rows if row.recorded_at >= since], best.run if best else own[-1])
         yield Entry(task, own, trials, _winner(best) if best else None, since)
+
+
+def _is_narrowed(run: Run) -> bool:
+    return bool(run.settings.get("fixed") or run.settings.get("ranges"))
 
 
 def _winner(best: Best) -> Winner:

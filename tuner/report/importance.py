@@ -11,7 +11,7 @@ from sklearn.model_selection import KFold
 from search_spaces.knobs import KnobValue, is_number
 from tuner.outcome import Outcome
 
-FEWEST_TIMES = 12
+FEWEST_TIMES = 20
 MOST_TIMES = 2_000
 _FOLDS, _SHUFFLES = 4, 8
 _LEAST_EXPLAINED = 0.2  # below this the shares would be noise

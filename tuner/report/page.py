@@ -1,6 +1,6 @@
 """Fills the templates."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 
 import jinja2
@@ -20,10 +20,15 @@ def anchor(entry: Entry) -> str:
     return f"task-{entry.key.digest[:12]}-{entry.budget_bytes}"
 
 
-def render_page(entries: Sequence[Entry], limit: int, filtered_out: int, now: float) -> str:
+def render_page(
+    entries: Sequence[Entry], limit: int, filtered_out: int, now: float, notify: Callable[[str], None]
+) -> str:
     """The first `limit` entries get a section each. `filtered_out` counts tasks that were not asked for."""
+    charted, sections = entries[:limit], []
     with Workers(0) as workers:
-        sections = [build_section(entry, anchor(entry), workers) for entry in entries[:limit]]
+        for number, entry in enumerate(charted, 1):
+            notify(f"Charting {number}/{len(charted)}: {wording.brief(entry.key.sketch, 80)}")
+            sections.append(build_section(entry, anchor(entry), workers))
     template = _environment().get_template("page.html")
     return template.render(
         entries=entries,
