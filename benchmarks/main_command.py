@@ -1,4 +1,4 @@
-"""The time and memory of the main command, and how fast the quick ones answer. See results/main_command.md."""
+"""The time and memory of the main command, and the latency of quick ones. See results/main_command.md."""
 
 import contextlib
 import os

@@ -1,11 +1,12 @@
 """From a file's name and a few flags to a checked `Task`."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from search_spaces.knobs import Config
 from sketches.checks import check_sketch
-from sketches.diagnostics import Diagnostic, did_you_mean, in_order
+from sketches.diagnostics import Diagnostic, Severity, did_you_mean, in_order
 from sketches.errors import InputError
 from sketches.library import bundled_names, bundled_path
 from sketches.reader import read_sketch
@@ -74,5 +75,16 @@ def task_of(
     budget_bytes = architecture.vtcm_bytes if vtcm is None else parse_bytes(vtcm)
     full_shape, diagnostics = checked_shape(sketch, shape, fixed)
     for diagnostic in diagnostics:
-        notify(diagnostic.render())
+        if diagnostic.severity is not Severity.REPAIR:
+            notify(diagnostic.render())
+    if repairs := [each for each in diagnostics if each.severity is Severity.REPAIR]:
+        notify(_in_brief(repairs))
     return Task(sketch, full_shape, architecture, budget_bytes)
+
+
+def _in_brief(repairs: list[Diagnostic]) -> str:
+    """Repairs come in flocks, and need nothing from the user."""
+    first, *rest = repairs
+    said = replace(first, source_line="", fix="").render()
+    more = f" (and {len(rest)} more, which `sketch-tune check` lists)" if rest else ""
+    return said + more

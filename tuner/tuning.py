@@ -1,6 +1,7 @@
 """Tunes one task: this is where the space, the search, the workers and the store meet."""
 
 import re
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
@@ -28,6 +29,7 @@ class Plan:
 
 def tune_task(bench: Bench, plan: Plan, progress: Callable[[Progress], None] | None = None) -> Tuning:
     """Call it inside `bench.running`. On Ctrl-C it returns what it has, marked as interrupted."""
+    start_s = time.monotonic()
     task, target = bench.task, bench.rig.target
     space = task_space(task, plan.fixed, plan.ranges, target.name)
     earlier, elsewhere = bench.stored()
@@ -44,7 +46,7 @@ def tune_task(bench: Bench, plan: Plan, progress: Callable[[Progress], None] | N
     result = search(
         space.space,
         bench.evaluator,
-        plan.settings,
+        _less(plan.settings, time.monotonic() - start_s),
         earlier=[row.outcome for row in earlier],
         history=history,
         study_storage=study,
@@ -70,6 +72,13 @@ def tune_task(bench: Bench, plan: Plan, progress: Callable[[Progress], None] | N
         tuning = _with_bound(bench, tuning, result.best)
     _note_run(bench, plan, tuning)
     return tuning
+
+
+def _less(settings: Settings, spent_s: float) -> Settings:
+    """The search always times one config, however little time is left."""
+    if settings.time_budget_s is None:
+        return settings
+    return replace(settings, time_budget_s=max(settings.time_budget_s - spent_s, 1e-3))
 
 
 def _with_bound(bench: Bench, tuning: Tuning, best: Outcome) -> Tuning:

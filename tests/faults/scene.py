@@ -102,8 +102,11 @@ class Scene:
         return command(*self.words(*flags))
 
     def spawn(self, *flags, prefix=(), **environment):
+        return self.start(self.words(*flags), prefix, **environment)
+
+    def start(self, words, prefix=(), **environment):
         return subprocess.Popen(
-            [*prefix, *COMMAND, *self.words(*flags)],
+            [*prefix, *COMMAND, *words],
             cwd=self.folder,
             env=marked_environment(self.folder) | environment,
             stdout=subprocess.PIPE,

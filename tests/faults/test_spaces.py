@@ -16,7 +16,7 @@ def test_16_a_budget_that_nothing_fits_fails_with_counts_and_reasons(scene):
 
 def test_16_the_one_valid_point_in_thousands_is_found(tmp_path):
     scene = Scene(tmp_path, TWICE.replace("step=256", "step=32"))
-    steps = ",".join(str(32 * count) for count in range(2, 100))
+    steps = ",".join(str(32 * count) for count in range(1, 100))
     ran = scene.tune("--vtcm", 128, "--range", f"step={steps}", "--strategy", "model")
     assert ran.json["space"]["points"] > 1000
     assert ran.best["config"]["step"] == 32

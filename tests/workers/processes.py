@@ -12,7 +12,7 @@ import pytest
 
 @contextlib.contextmanager
 def private_network():
-    """Gives the words that run a command in a network with nothing but loopback, shared by all who use them."""
+    """Gives the words that run a command in a network with only loopback, shared by all who use them."""
     script = "ip link set lo up && echo ready && exec cat"
     reason = "Ray is only started in a loopback-only network namespace, which needs root and iproute2"
     if not all(map(shutil.which, ("unshare", "nsenter", "ip"))):

@@ -33,8 +33,7 @@ def measure(
     """Time one config, and check its output."""
     from tuner import api
     from tuner.results import trial_json
-    from tuner.targets.registry import TargetSettings, make_target
-    from tuner.verify import Checking
+    from tuner.targets.registry import TargetSettings
 
     settings = TargetSettings(target, measure_command, tuple(devices or ()), hexagon_python)
     outcome = api.measure(
@@ -51,7 +50,7 @@ def measure(
         results=results,
         notify=note,
     )
-    timing = make_target(settings, Checking()).timing.value
+    timing = settings.timing.value
     if as_json:
         print_json({**trial_json(outcome), "timing": timing, "samples_us": outcome.samples_us})
     elif outcome.time_us is not None:

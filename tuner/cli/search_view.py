@@ -32,10 +32,10 @@ _STOPS = {
 
 
 @contextmanager
-def search_progress() -> Iterator[Callable[[Progress], None]]:
+def search_progress(kind_of_time: str = "") -> Iterator[Callable[[Progress], None]]:
     """A bar on a terminal; in a log, a line now and then."""
     if not sys.stderr.isatty():
-        yield _Log()
+        yield _Log(kind_of_time)
         return
     from rich import progress as rich
     from rich.console import Console
@@ -43,7 +43,7 @@ def search_progress() -> Iterator[Callable[[Progress], None]]:
     columns = (
         rich.SpinnerColumn(),
         rich.TextColumn("{task.description:16}", markup=False),
-        rich.BarColumn(16),
+        rich.BarColumn(12),
         rich.TextColumn("{task.fields[counts]}", markup=False),
         rich.TimeElapsedColumn(),
     )
@@ -53,24 +53,31 @@ def search_progress() -> Iterator[Callable[[Progress], None]]:
 
         def show(now: Progress) -> None:
             done = min(now.measurements / now.measurement_limit, 0.99)  # at 1, Rich would stop the clock
-            bar.update(task, description=_STAGES[now.stage], completed=done, total=1, counts=_counts(now))
+            bar.update(
+                task,
+                description=_STAGES[now.stage],
+                completed=done,
+                total=1,
+                counts=_counts(now, kind_of_time),
+            )
 
         yield show
 
 
 class _Log:
-    def __init__(self) -> None:
+    def __init__(self, kind_of_time: str) -> None:
+        self._kind_of_time = kind_of_time
         self._last_s = time.monotonic()
 
     def __call__(self, now: Progress) -> None:
         if time.monotonic() - self._last_s >= _LOG_EVERY_S:
             self._last_s = time.monotonic()
-            note(f"{_STAGES[now.stage]}: {_counts(now)}")
+            note(f"{_STAGES[now.stage]}: {_counts(now, self._kind_of_time)}")
 
 
-def _counts(now: Progress) -> str:
-    best = f", best {format_time(now.best.time_us)}" if now.best and now.best.time_us else ""
-    return f"{now.trials}/{now.trial_limit} tried, {now.measurements} timed{best}"
+def _counts(now: Progress, kind_of_time: str) -> str:
+    best = f", best {format_time(now.best.time_us)} {kind_of_time}" if now.best and now.best.time_us else ""
+    return f"{now.trials}/{now.trial_limit} tried, {now.measurements} timed{best}".rstrip()
 
 
 def search_rows(result: SearchResult) -> list[tuple[str, str]]:

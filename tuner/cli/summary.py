@@ -16,7 +16,7 @@ def print_summary(tuning: Tuning, results: Path, is_narrowed: bool) -> None:
     say()
     own = "the sketch's own config" + (", as your flags leave it" if is_narrowed else "")
     rows = [
-        ("best", format_config(best.config)),
+        ("best", _config(best)),
         ("time", f"{format_time(best.time_us)} {tuning.timing.value}{_interval(tuning)}"),
         ("gain", _gain(best, tuning.default, own)),
     ]
@@ -36,6 +36,12 @@ def print_summary(tuning: Tuning, results: Path, is_narrowed: bool) -> None:
     if tuning.target == "sim":
         say("Times come from the built-in simulator, not from a board; --target device measures them.")
     say(f"Stored in {results}. Next: `sketch-tune export` to deploy, `sketch-tune report` to look closer.")
+
+
+def _config(best: Outcome) -> str:
+    """As `--set` takes it. Switches are off unless they are set, so those that are off go without saying."""
+    shown = {name: value for name, value in best.config.items() if value is not False}
+    return format_config(shown or best.config) or "the only config"
 
 
 def _where(tuning: Tuning) -> str:

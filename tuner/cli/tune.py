@@ -49,8 +49,9 @@ def tune(
 
     if export is not None:
         check_results_path(export)
+    settings = TargetSettings(target, measure_command, tuple(devices or ()), hexagon_python)
     try:
-        with search_progress() as progress:
+        with search_progress(settings.timing.value) as progress:
             tuning = api.tune(
                 file,
                 shape=opt.parse_shape(shape),
@@ -64,7 +65,7 @@ def tune(
                 seed=seed,
                 batch=batch,
                 time_budget_s=time_budget,
-                target=TargetSettings(target, measure_command, tuple(devices or ()), hexagon_python),
+                target=settings,
                 timeout_s=timeout,
                 reference=reference,
                 tolerance=tolerance,

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from sketches.errors import InputError
+from tuner.outcome import Timing
 from tuner.targets.target import Target
 from tuner.verify import Checking
 
@@ -21,6 +22,10 @@ class TargetSettings:
             raise InputError(f"There is no target {self.name!r}. Choose one of {', '.join(TARGET_NAMES)}.")
         if len(set(self.devices)) < len(self.devices):
             raise InputError("--device names the same board twice.")
+
+    @property
+    def timing(self) -> Timing:
+        return make_target(self, Checking()).timing
 
     def refuse_unused(self) -> None:
         """A flag that the target would ignore usually means that `--target` was forgotten."""

@@ -88,8 +88,8 @@ class Cluster:
         for node, answer in asked.items():
             if (theirs := ray.get(answer, timeout=START_TIMEOUT_S / 2)) != probe():
                 raise InputError(
-                    f"The node at {self._nodes[node]['NodeManagerAddress']} has {theirs}, but this machine has"
-                    f" {probe()}. Install the same release on every node, and start Ray again there."
+                    f"The node at {self._nodes[node]['NodeManagerAddress']} has {theirs}, but this machine"
+                    f" has {probe()}. Install the same release on every node, and start Ray again there."
                 )
 
 
