@@ -87,6 +87,13 @@ def test_the_parts_add_up_and_nothing_beats_the_roofline(name):
     assert 0.05 < result.roofline_fraction <= 1
 
 
+def test_two_dot_products_a_packet_do_not_beat_the_roofline():
+    blocks = {"m0": 256, "n0": 256, "k0": 1024, "block_rows": 2, "block_cols": 256, "unroll": 4}
+    kernel = bundled_kernel("matmul_i8", None, threads=4, **blocks)
+    result = simulate(kernel, V75)
+    assert result.compute_roof_us <= result.hvx_us
+
+
 def test_features_do_not_depend_on_timing_constants():
     kernel = bundled_kernel("matmul", CUBE, double_buffer=True)
     slow = replace(V75, clock_ghz=0.1, dma_read_gb_s=1, fork_us=100)

@@ -14,9 +14,9 @@ from tuner.simulator.trace import Trace
 SIMULATOR_VERSION = 1
 
 # A multiply-add is two operations. Sums are 32 bits wide: a packet does 32 float multiply-adds at best, and
-# the integer dot products do 64 of 16 bits or 128 of 8.
+# the integer dot products do 64 of 16 bits, or 128 of 8 on each of the two multipliers.
 _FLOAT_OPERATIONS_PER_PACKET = 64
-_INTEGER_OPERATIONS_PER_PACKET = {8: 256, 16: 128}
+_INTEGER_OPERATIONS_PER_PACKET = {8: 512, 16: 128}
 
 
 @dataclass(frozen=True)
