@@ -39,8 +39,9 @@ def explain(
     from tuner.loading import load_task
     from tuner.single import fitting_kernel, in_child
 
-    task = load_task(file, opt.parse_shape(shape), arch, vtcm, note)
-    config, kernel, plan = fitting_kernel(task, opt.parse_set(set_))
+    fixed = opt.parse_set(set_)
+    task = load_task(file, opt.parse_shape(shape), arch, vtcm, note, fixed)
+    config, kernel, plan = fitting_kernel(task, fixed)
     explanation = in_child(partial(_explain, kernel, task.arch, timeline is not None), "Simulating")
     if timeline is not None and explanation.timeline is not None:
         sources = [path for path in (file, arch) if Path(path).exists()]
