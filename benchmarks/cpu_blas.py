@@ -56,16 +56,13 @@ def main() -> None:
         zip(("untuned", "tuned", "BLAS"), map(statistics.median, zip(*rounds, strict=True)), strict=True)
     )
     library = next(pool for pool in threadpool_info() if pool["user_api"] == "blas")
-    print(
-        f"{host_processor()}, {usable_cores()} cores; {library['internal_api']} {library.get('architecture')}"
-    )
-    print(
-        f"tuned: {dict(best.config)}\n\n| Kernel | Measured, ms | GFLOP/s | Of BLAS's speed |\n|---|---|---|---|"
-    )
+    print(f"{host_processor()}, {usable_cores()} cores")
+    print(f"BLAS: {library['internal_api']} {library['version']} {library.get('architecture')}")
+    print(f"tuned: {dict(best.config)}\n")
+    print("| Kernel | Measured, ms | GFLOP/s | Of BLAS's speed |\n|---|---|---|---|")
     for name, time_s in times_s.items():
-        print(
-            f"| {name} | {time_s * 1e3:.1f} | {2 * SIZE**3 / time_s / 1e9:.0f} | {times_s['BLAS'] / time_s:.2f} |"
-        )
+        gflop_s = 2 * SIZE**3 / time_s / 1e9
+        print(f"| {name} | {time_s * 1e3:.1f} | {gflop_s:.0f} | {times_s['BLAS'] / time_s:.2f} |")
 
 
 if __name__ == "__main__":

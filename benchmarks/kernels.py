@@ -1,4 +1,4 @@
-"""Packets for each element of every bundled sketch, beside Hexagon-MLIR's default code where it is on PATH."""
+"""Packets for each element of every bundled sketch, beside Hexagon-MLIR's default code if on PATH."""
 
 import math
 
@@ -59,9 +59,9 @@ def main() -> None:
     config = {"m0": 128, "n0": 1024, "k0": 1024, "block_rows": 4, "block_cols": 128}
     config |= {"threads": arch.hvx_contexts, "double_buffer": True}
     time_us = simulate(schedule(task, config), arch).time_us
-    print(
-        f"\nmatmul with {config}: {time_us:,.0f} us simulated, {time_us / floor_us:.3f} of the floor's {floor_us:,.0f}"
-    )
+    print(f"
+matmul with {config}")
+    print(f"{time_us:,.0f} us simulated, {time_us / floor_us:.3f} times the floor of {floor_us:,.0f} us")
 
 
 if __name__ == "__main__":
