@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from sketches.compare import default_tolerance, mismatch
 from sketches.coverage import first_gap, unwritten_output
-from sketches.diagnostics import Diagnostic, Reporter, in_order
+from sketches.diagnostics import Diagnostic, Reporter, SketchError, in_order
 from sketches.elaborate import elaborate, elaborate_with_notes
 from sketches.errors import InputError
 from sketches.inputs import inputs_for
@@ -195,8 +195,14 @@ def _check_independence(
         # A count that is written as a literal may fall short only at the full shape.
         gap = unwritten_output(elaborate(sketch, shape, varied))
         problem = gap or _difference(elaborate(sketch, run.shape, varied), run)
+    except SketchError as error:
+        first = error.diagnostics[0]
+        if not first.source_line.lstrip().startswith("assert"):
+            message = f"`{name}` cannot be tuned freely: with {other} for {own}, {first.message}"
+            report.warn(report.start_of(first.line), message, first.fix)
+        return
     except InputError:
-        return  # the sketch itself refuses that value
+        return  # too much work to tell
     if problem is None:
         return
     where = ",".join(f"{symbol}={size}" for symbol, size in (shape if gap else run.shape).items())

@@ -11,6 +11,7 @@ from sketches import index
 from sketches.elaborate import elaborate
 from sketches.interpreter import Array, Interpreter, UnwrittenOutput, work
 from sketches.program import (
+    Access,
     Apply,
     Assign,
     Convert,
@@ -130,12 +131,13 @@ class _Flow:
                     self._limit(self._of(other), min(reach, longest))
         sources = set().union(*map(self._of, reads(statement)))
         self._sources[dst.array.name] |= sources
-        copies = isinstance(statement, Map) and getattr(statement.value, "array", None) in [
-            a.array for a in reads(statement) if a.array.name in self._loaded
-        ]
-        (self._loaded.add if isinstance(statement, Transfer) or copies else self._loaded.discard)(
-            dst.array.name
-        )
+        copied = statement.value if isinstance(statement, Map) else None
+        if isinstance(statement, Transfer) or (
+            isinstance(copied, Access) and copied.array.name in self._loaded
+        ):
+            self._loaded.add(dst.array.name)
+        else:
+            self._loaded.discard(dst.array.name)
 
     def _of(self, value: Value) -> set[str]:
         return set().union(*(self._sources[access.array.name] for access in accesses(value)))

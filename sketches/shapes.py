@@ -10,7 +10,7 @@ from sketches.errors import InputError
 from sketches.limits import MAX_INTEGER, MAX_TENSOR_BYTES
 from sketches.scalars import evaluate_constant
 from sketches.sketch import Constant, ConstantValue, Role, Sketch
-from sketches.syntax import names, read_names, show, steps
+from sketches.syntax import bound_names, names, read_names, show, steps
 
 _DEFAULT_ELEMENTS = 2**20
 
@@ -115,7 +115,12 @@ def _report_undefined(sketch: Sketch, constant: Constant, report: Reporter) -> N
     lines = sorted({report.line_of(use.at) for use in uses if use.name == name})
     also = f" (used on lines {', '.join(map(str, lines[:12]))})" if len(lines) > 1 else ""
     undefined = {other.name for other in sketch.constants if other.default is None and not other.formula}
-    known = {*sketch.symbols, *(use.name for use in uses), *(tensor.name for tensor in sketch.tensors)}
+    known = {
+        *bound_names(sketch.body),
+        *sketch.symbols,
+        *(use.name for use in uses),
+        *(tensor.name for tensor in sketch.tensors),
+    }
     report.error(
         constant.at,
         f"`{name}` is not defined: nothing gives it a value{also}",

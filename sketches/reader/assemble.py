@@ -16,7 +16,7 @@ from sketches.reader.lines import split_lines
 from sketches.reader.locate import Opening, find_opening, unescape
 from sketches.reader.ranges import Cell, HintValue, Range, read_ranges, read_table
 from sketches.reader.repairs import repair_tile_indices
-from sketches.reader.tensors import with_directions
+from sketches.reader.tensors import separate_namesakes, with_directions
 from sketches.reader.usage import Usage
 from sketches.sketch import Constant, Role, Sketch
 from sketches.syntax import Body, Name, Node, bound_names, expressions, names, nodes, read_names, steps
@@ -40,19 +40,16 @@ def assemble(text: str, path: str) -> Sketch:
     _check_declarations(header, opening, report)
     report.raise_errors()
 
-    definitions, body = take_definitions(header, body, report)
+    definitions, body = take_definitions(header, separate_namesakes(header, body), report)
     symbols, fixed_shape = _symbols(header, definitions, report)
     body = repair_tile_indices(body, definitions.formulas, {t.name for t in header.tensors}, report)
     tensors = with_directions(header.tensors, body, report)
-    undefined = _add_undefined(definitions, symbols, header, body)
+    _add_undefined(definitions, symbols, header, body)
     usage = Usage(tensors, definitions.places, definitions.formulas)
     usage.visit(body)
     roots = [root for step in steps(body) for root in expressions(step)]
     used = _used(roots + [dim for tensor in tensors for dim in tensor.dims], definitions)
     constants = classify(definitions, used, usage, tensors, _offered(rows, ranges), report)
-    for constant in constants:
-        if constant.name in undefined and constant.default is not None:
-            report.warn(constant.at, f"`{constant.name}` is not declared", "add it to `constexpr:`")
     table = _table(rows, constants, report)
     default_shape = _default_shape(ranges, symbols, report)
     knob_ranges = _knob_ranges(ranges, symbols, constants, report)
@@ -104,7 +101,7 @@ def _check_declarations(header: Header, opening: Opening, report: Reporter) -> N
             f"the sketch declares no tensors: it has no {missing}",
             "start it with lines such as `symbols: N;` and `tensors: X[N]: f32; Y[N]: f32;`",
         )
-    taken = set(header.symbols) | {name.name for name, _ in header.constants}
+    taken = {name.name for name, _ in header.constants}
     for tensor in header.tensors:
         if tensor.name in taken:
             report.error(tensor.at, f"`{tensor.name}` is declared twice", "rename one of them")
@@ -139,23 +136,19 @@ def _symbols(
     return tuple(symbols), fixed
 
 
-def _add_undefined(
-    definitions: Definitions, symbols: tuple[str, ...], header: Header, body: Body
-) -> set[str]:
+def _add_undefined(definitions: Definitions, symbols: tuple[str, ...], header: Header, body: Body) -> None:
     """A name that nothing defines becomes a constant without a value, which the user may then supply."""
     known = {*symbols, *definitions.places, *bound_names(body), *(tensor.name for tensor in header.tensors)}
     uses = [
         node for value in definitions.formulas.values() for node in nodes(value) if isinstance(node, Name)
     ]
-    undefined = set()
     for name in uses + [name for step in steps(body) for name in read_names(step)]:
         if name.name not in known:
             definitions.places.setdefault(name.name, name.at)
             if name.name in _WELL_KNOWN:
                 definitions.values[name.name] = _WELL_KNOWN[name.name]
             else:
-                undefined.add(name.name)
-    return undefined
+                definitions.undeclared.add(name.name)
 
 
 def _used(roots: list[Node], definitions: Definitions) -> set[str]:

@@ -73,13 +73,12 @@ class Calls:
         target, call = _split_destination(call)
         accumulate = call.option("accumulate")
         call = _without(call, "accumulate")
-        adds = call.name == "gemm" if accumulate is None else accumulate != Literal(0, at)
-        if accumulate is not None and not isinstance(accumulate, Literal):
-            raise Mistake(
-                "`accumulate` must be True or False", "use an `if` for the two cases", accumulate.at
-            )
         target, value = self.value(target), self.value(call)
-        return [Bind(target, Call("add", (target, value), call.at) if adds else value, Mode.INTO, at)]
+        total = Call("add", (target, value), call.at)
+        if accumulate is None or isinstance(accumulate, Literal):
+            adds = call.name == "gemm" if accumulate is None else bool(accumulate.value)
+            return [Bind(target, total if adds else value, Mode.INTO, at)]
+        return [Bind(target, Call("if", (self.value(accumulate), total, value), call.at), Mode.INTO, at)]
 
     def _reported(self, call: Call) -> Node:
         try:

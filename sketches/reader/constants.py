@@ -81,6 +81,7 @@ class Definitions:
     places: dict[str, int] = field(default_factory=dict)  # every constant, in order, with its offset
     values: dict[str, ConstantValue] = field(default_factory=dict)
     formulas: dict[str, Node] = field(default_factory=dict)
+    undeclared: set[str] = field(default_factory=set)
 
     def define(self, name: Name, value: Node | None, report: Reporter) -> None:
         self.places.setdefault(name.name, name.at)
@@ -204,7 +205,11 @@ def classify(
         elif name not in used:
             role = Role.UNUSED
             report.warn(at, f"`{name}` is never used, so it is not tuned", "use it or remove it")
-        elif isinstance(default, float | str) or name in in_shapes | usage.as_data:
+        elif (
+            isinstance(default, float | str)
+            or name in in_shapes | usage.as_data
+            or (default is None and name in definitions.undeclared)
+        ):
             role = Role.FIXED
         else:
             role = _schedule_role(name, usage, name in offered)
@@ -215,6 +220,8 @@ def classify(
             report.error(
                 at, f"`{name}` is {default}, but a size or a count is at least 1", "make it positive"
             )
+        if name in definitions.undeclared and default is not None:
+            report.warn(at, f"`{name}` is not declared", "add it to `constexpr:`")
         constants.append(Constant(name, default, role, slices, definitions.formulas.get(name), at))
     return tuple(constants)
 

@@ -3,8 +3,43 @@
 from dataclasses import replace
 
 from sketches.diagnostics import Reporter, Severity
+from sketches.reader.header import Header
 from sketches.sketch import TensorDeclaration
-from sketches.syntax import Bind, Body, Call, Name, expressions, nodes, read_names, root_name, steps, targets
+from sketches.syntax import (
+    Bind,
+    Body,
+    Call,
+    Indexed,
+    Name,
+    Node,
+    expressions,
+    map_bodies,
+    nodes,
+    read_names,
+    rewrite_step,
+    root_name,
+    steps,
+    targets,
+)
+
+
+def separate_namesakes(header: Header, body: Body) -> Body:
+    """A batch size and a matrix may both be called `B`. With subscripts it is the tensor, else the symbol."""
+    sizes = {t.name: f"size of {t.name}" for t in header.tensors if t.name in header.symbols}
+    tensors = {size: name for name, size in sizes.items()}
+    header.constants += [
+        (Name(size, header.symbols[name]), Name(name, header.symbols[name])) for name, size in sizes.items()
+    ]
+
+    def rule(node: Node) -> Node:
+        if isinstance(node, Indexed) and isinstance(node.base, Name) and node.base.name in tensors:
+            return replace(node, base=Name(tensors[node.base.name], node.base.at))
+        return Name(sizes[node.name], node.at) if isinstance(node, Name) and node.name in sizes else node
+
+    def renamed(part: Body) -> Body:
+        return tuple(map_bodies(rewrite_step(step, rule), renamed) for step in part)
+
+    return renamed(body) if sizes else body
 
 
 def with_directions(

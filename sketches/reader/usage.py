@@ -42,7 +42,7 @@ class Usage:
         self.widths: set[str] = set()
         self.size_names: dict[int, str] = {}
         self._tensors = {tensor.name: tensor for tensor in tensors}
-        self._data = set(self._tensors)
+        self._data: set[str] = set()
         self._scalars = {name: Polynomial.of(Atom(name, frozenset([name]))) for name in constants}
         # For `end = min(start + T, N)`: the candidates, of which one gives a window its width.
         self._least_of: dict[str, list[Polynomial]] = {}
@@ -50,6 +50,7 @@ class Usage:
             self._bind(name, formula)
         for tensor in self._tensors.values():
             self._name_sizes(tensor.dims)
+        self._data.update(self._tensors)
 
     def uses(self, node: Node) -> frozenset[str]:
         return self._polynomial(node).uses

@@ -1147,3 +1147,62 @@ case(
     BQ=4,
     BK=16,
 )
+
+case(
+    "symbol_named_as_a_tensor",
+    ("A[B, M, K]: f32; B[B, K, N]: f32; C[B, M, N]: f32", dict.fromkeys("BMNK", 5)),
+    np.matmul,
+    """
+    T = 2
+    for b in range(ceil(B, T)):
+      C[b:b+T, :, :] = A[b:b+T, :, :] @ B[b:b+T, :, :]
+    """,
+    T=4,
+)
+
+case(
+    "first_product_overwrites",
+    PRODUCT,
+    np.matmul,
+    """
+    T=16
+    for i in range(0,M,T):
+      c = alloc([T,N])
+      for k in range(0,K,T):
+        gemm(A[i:i+T,k:k+T], B[k:k+T,0:N], c, accumulate=(k > 0))
+      store(c -> C[i:i+T,0:N])
+    """,
+    T=8,
+)
+
+case(
+    "running_mean",
+    TO_ROWS,
+    lambda x: x.mean(1),
+    """
+    T=16
+    for r in range(M):
+      n = 0; mu = 0.0
+      for c in range(0,N,T):
+        cnt = min(T, N-c)
+        x = X[r,c:c+cnt]
+        mu = (mu*n + sum(x)) / (n+cnt)
+        n = n + cnt
+      Y[r] = mu
+    """,
+    T=8,
+)
+
+case(
+    "flat_offsets",
+    ("X[M*N]: f32; Y[M*N]: f32", dict(M=3, N=7)),
+    lambda x: x + 1,
+    """
+    T=4
+    for r in range(M):
+     for i in range(0,N,T):
+      o = r*N + i + arange(T); k = i+arange(T) < N
+      store(load(X[o], mask=k, other=0.0)+1 -> Y[o], mask=k)
+    """,
+    T=8,
+)

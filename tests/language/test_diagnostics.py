@@ -41,6 +41,8 @@ MISTAKES = [
      "C[0:8, 0:8] = gemm(A[0:8, 0:8], B[0:8, 0:8])", "[K, M] by [K, N]: a transposition", "gemm"),
     (MATRIX, "Y[:, :] = transpose(X[:, :])", "transposition", "Y"),
     (VECTOR, "Y[:] = X * gain", "`gain` is not defined", "gain"),
+    (VECTOR, "for i in range(0, N, T):\n  Y[i:i+T] = X[i:i+T]", "`T` is not defined", "T"),
+    (VECTOR, "result = X + 1\nY[:] = resutl", "did you mean `result`", "resutl"),
     (VECTOR, "Y[:] = sigmod(X)", "did you mean `sigmoid`", "sigmod"),
     (VECTOR, "t = alloc([N])\nY[:] = X + t", "`t` is read where it was never written", "t"),
     (VECTOR, "Y[0:N-1] = X[1:N]", "left unwritten: 1 of 75 elements, starting at Y[74]", "Y"),
@@ -139,3 +141,9 @@ def test_the_interpreter_sees_gaps_in_integers_and_refuses_endless_work():
 
 def test_control_characters_do_not_reach_the_terminal():
     assert "\x1b" not in str(errors_of(VECTOR, "Y[:] = nope(X)  # \x1b[2J"))
+
+
+def test_sizes_that_agree_only_by_chance():
+    body = "T = 16; U = 16\nfor i in range(0, N, T):\n  Y[i:i+T] = X[i:i+T] + zeros([U])"
+    (note,) = check_sketch(parse_sketch(sketch(VECTOR[0], body)), VECTOR[1])
+    assert "cannot be tuned freely" in note.message

@@ -2,13 +2,16 @@
 
 import json
 import pickle
+import re
 import textwrap
+from pathlib import Path
 
 import pytest
 
 from sketches.diagnostics import Severity, SketchError
 from sketches.errors import InputError
 from sketches.library import bundled_path
+from sketches.operations import OPERATIONS
 from sketches.reader import parse_sketch, read_sketch
 from sketches.shapes import resolve_shape
 from tests.language.catalogue import CATALOGUE, VECTOR, sketch
@@ -198,3 +201,8 @@ def test_default_shapes():
     assert resolve_shape(matmul, {"K": 3})[0] == {"M": 1024, "N": 1024, "K": 3}
     with pytest.raises(InputError, match="--set m0=3"):
         resolve_shape(matmul, {"m0": 3})
+
+
+def test_the_manual_lists_every_operation():
+    manual = (Path(__file__).parents[2] / "docs" / "language.md").read_text(encoding="utf-8")
+    assert not [name for name in OPERATIONS if not re.search(rf"[` ]{name}[`(]", manual)]
