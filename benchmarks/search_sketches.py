@@ -1,9 +1,11 @@
 """The default search on the bundled matmul, against the best that 2,000 measurements find, on `sim`.
 
+`python -m benchmarks.search_sketches [STRATEGY ...]` names the strategies that get 2,000 measurements.
 It compiles and simulates in this process, with the workers' own functions, and remembers each config's
 outcome so that the strategies share the cost.
 """
 
+import sys
 import time
 from dataclasses import replace
 from functools import cache
@@ -20,27 +22,24 @@ from tuner.targets.sim import SimTarget
 from tuner.task_space import task_space
 from tuner.workers import jobs
 
-SEEDS = 5
-# M, N, K; the VTCM budget; the knobs that are fixed; and the task whose results are its history.
+SEEDS = 3
+# M, N, K; the VTCM budget; and the task whose results serve as its history.
 TASKS = {
-    "1024³": ((1024, 1024, 1024), None, {}, "512 x 768 x 2048"),
-    "1024³, 256 KiB": ((1024, 1024, 1024), "256KiB", {}, None),
-    "512 x 768 x 2048": ((512, 768, 2048), None, {}, "1024³"),
-    "300 x 1000 x 520, 1 MiB, no HexKL": ((300, 1000, 520), "1MiB", {"hexkl": False}, "1024³"),
+    "1024³": ((1024, 1024, 1024), None, "512 x 768 x 2048, 256 KiB"),
+    "512 x 768 x 2048, 256 KiB": ((512, 768, 2048), "256KiB", "1024³"),
+    "300 x 1000 x 520, 1 MiB": ((300, 1000, 520), "1MiB", "1024³"),
 }
-# Between them, 2,000 measurements each. TPE is left out: at that length it proposes for several minutes.
-YARDSTICKS = (Strategy.RANDOM, Strategy.MODEL)
 
 
 class Simulated:
     noisy = False
 
     def __init__(self, name: str):
-        sizes, vtcm, fixed, _ = TASKS[name]
+        sizes, vtcm, _ = TASKS[name]
         self.task = load_task(
             "matmul.sketch", dict(zip("MNK", sizes, strict=True)), "v75", vtcm, lambda _: None
         )
-        self.space = task_space(self.task, fixed).space
+        self.space = task_space(self.task).space
         self.known, self.compiling_s = {}, 0.0
 
     def prepare(self, configs):
@@ -97,9 +96,9 @@ def excess(results, best_us: float) -> str:
     return f"{sum(over) / len(over):.1%}, {max(over):.1%}"
 
 
-def row(name: str) -> list[str]:
-    bench, source = simulated(name), TASKS[name][3]
-    long = [search(bench.space, bench, Settings(2000, 2000, each, SEEDS, batch=32)) for each in YARDSTICKS]
+def row(name: str, yardsticks: list[Strategy]) -> list[str]:
+    bench, source = simulated(name), TASKS[name][2]
+    long = [search(bench.space, bench, Settings(2000, 2000, each, SEEDS, batch=32)) for each in yardsticks]
     runs, cpu_s = zip(*(cold(name, seed) for seed in range(SEEDS)), strict=True)
     warmed = [warm(name, source, seed) for seed in range(SEEDS)] if source else []
     best_us = min(result.best.time_us for result in (*long, *runs, *warmed))
@@ -114,11 +113,11 @@ def row(name: str) -> list[str]:
     ]
 
 
-def main() -> None:
-    header = ["Task", "Best known, simulated us", *(f"{each}, 2,000 timed" for each in YARDSTICKS)]
+def main(yardsticks: list[Strategy]) -> None:
+    header = ["Task", "Best known, simulated us", *(f"{each}, 2,000 timed" for each in yardsticks)]
     header += ["Default, 60 timed: mean, worst", "With history, 15 timed", "Rank correlation", "Search CPU s"]
-    print_table(header, map(row, TASKS))
+    print_table(header, (row(name, yardsticks) for name in TASKS))
 
 
 if __name__ == "__main__":
-    main()
+    main([Strategy(name) for name in sys.argv[1:]] or [Strategy.MODEL, Strategy.RANDOM])
