@@ -1195,7 +1195,7 @@ case(
 
 case(
     "flat_offsets",
-    ("X[M*N]: f32; Y[M*N]: f32", dict(M=3, N=7)),
+    ("X[M*N]: f32; Y[M*N]: f32", {"M": 3, "N": 7}),
     lambda x: x + 1,
     """
     T=4
