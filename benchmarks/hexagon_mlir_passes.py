@@ -15,7 +15,7 @@ from pathlib import Path
 
 from sketches.library import bundled_names
 from tests.language.library import LIBRARY
-from tests.mlir.cases import EDGE_CASES, Case, drawn
+from tests.mlir.cases import EDGE_CASES, HEXKL_SKETCHES, Case, drawn
 from tests.mlir.host import Host
 from tests.mlir.real_checks import Checked, check
 from tests.mlir.tools import ToolFailed, find
@@ -32,6 +32,9 @@ def cases(per_sketch: int) -> Iterator[Case]:
             random_shape = {symbol: draw.randint(1, 2 * size) for symbol, size in ragged.items()}
             shape = (ragged, aligned, random_shape)[seed % 3]
             yield drawn(name, seed, shape, architectures[(number + seed // 3 + seed) % len(architectures)])
+    for name in HEXKL_SKETCHES:  # few draws land on HexKL
+        for seed, arch in enumerate(("v73", "v75", "v79")):
+            yield Case(name, {**drawn(name, -1 - seed, arch=arch).config, "hexkl": True}, arch=arch)
     yield from EDGE_CASES
 
 
@@ -56,12 +59,12 @@ def print_tables(results: list[tuple[Case, Checked | None]]) -> None:
     loops = [pair for _, checked in results if checked for pair in checked.gemm_packets]
     ratios = [here / own for here, own in loops]
     print(
-        f"\nOf {len(loops)} gemm inner loops, {ratios.count(1)} take as many packets as by our own LLVM path, "
+        f"\nOf {len(loops)} gemm inner loops, {ratios.count(1)} take as many packets as by our LLVM path, "
         f"{sum(ratio < 1 for ratio in ratios)} fewer and {sum(ratio > 1 for ratio in ratios)} more; "
         f"the worst ratio is {max(ratios):.2f}."
     )
-    spilling = sum(bool(checked and checked.vector_spills) for _, checked in results)
-    print(f"\n{spilling} configs spill a vector register in an inner loop.")
+    here, own = (sum(bool(each and each.vector_spills[path]) for _, each in results) for path in (0, 1))
+    print(f"\n{here} configs spill a vector register in an inner loop, against {own} by our LLVM path.")
 
 
 def main(per_sketch: int = 7) -> int:

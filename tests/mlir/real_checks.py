@@ -23,7 +23,7 @@ _LINKED = re.compile(
 class Checked:
     usage: Usage
     gemm_packets: tuple[tuple[int, int], ...]  # for each inner loop of a gemm: here, and by our own LLVM path
-    vector_spills: int  # in inner loops
+    vector_spills: tuple[int, int]  # in inner loops, likewise
 
 
 def check(case, host, folder):
@@ -56,15 +56,16 @@ def _check_object(case, optimised, path):
 
 
 def _check_loops(case, assembly):
-    gemm_packets, spills = [], 0
+    gemm_packets, spills, own_spills = [], 0, 0
     for routine in case.kernel.routines:
         loops = inner_loops(assembly, routine.name)
         assert not (calls := [call for loop in loops for call in loop.calls]), f"a hot loop calls {calls}"
         spills += sum(loop.vector_spills for loop in loops)
+        own = inner_loops(routine_assembly(routine, case.task.arch), routine.name)
+        own_spills += sum(loop.vector_spills for loop in own)
         if routine.name.startswith("gemm"):
-            own = inner_loops(routine_assembly(routine, case.task.arch), routine.name)
             gemm_packets += _pairs(loops, own)
-    return tuple(gemm_packets), spills
+    return tuple(gemm_packets), (spills, own_spills)
 
 
 def _pairs(*versions):

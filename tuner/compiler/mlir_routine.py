@@ -204,6 +204,10 @@ class _Printer:
                 return f"arith.bitcast {self._w.word(each.index)} : i32 to i32"
             case Load():
                 return f"llvm.load {self._pointer(each)} {_aligned(each)} : !llvm.ptr -> {of}"
+            case Shuffle() if _interleaves(each):
+                # Upstream optimises with no target. It would cut a plain shuffle into two that HVX lacks.
+                sources = each.first, each.second
+                return f'"llvm.intr.vector.interleave2"({_names(*sources)}) : ({_types(*sources)}) -> {of}'
             case Shuffle():
                 sources = each.first, each.second
                 return f"vector.shuffle {_names(*sources)} {list(each.lanes)} : {_types(*sources)}"
@@ -223,6 +227,11 @@ class _Printer:
         return (
             f"arith.{_ARITH[each.name]} {operands} : {first}{f' to {of}' if len(each.operands) == 1 else ''}"
         )
+
+
+def _interleaves(shuffle: Shuffle) -> bool:
+    lanes = shuffle.first.type.lanes
+    return shuffle.lanes == tuple(lane + half for lane in range(lanes) for half in (0, lanes))
 
 
 def _aligned(access: Load | Store, of: str = "i64") -> str:
