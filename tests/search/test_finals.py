@@ -63,6 +63,13 @@ def test_a_time_budget_bounds_the_run_and_leaves_time_for_the_finals(budget_s):
     assert result.interval_us is not None
 
 
+def test_a_new_row_that_is_slow_does_not_reopen_the_finals():
+    bench = line_bench(lambda config: 100 + 10 * config["x"])
+    bench.search(LINE)
+    assert bench.search(Space(LINE.knobs, first=({"x": 50},))).best.config == {"x": 0}
+    assert (bench.timed, bench.retimed) == ([{"x": 50}], [])
+
+
 def test_an_exact_target_has_no_finals():
     bench = Bench()
     assert bench.search(trials=10).interval_us is None

@@ -26,7 +26,7 @@ class Evaluator(Protocol):
     def noisy(self) -> bool: ...
 
     def prepare(self, configs: Sequence[Config]) -> list[Candidate | Outcome]:
-        """Compiles. An outcome is a failure, and has been stored."""
+        """Compiles. An outcome is a failure or a time already known, and has been stored."""
 
     def measure(self, candidates: Sequence[Candidate], predicted_us: Sequence[float | None]) -> list[Outcome]:
         """Times each one. Outcomes are stored as they arrive."""

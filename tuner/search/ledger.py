@@ -14,6 +14,8 @@ class Ledger:
         self._outcomes: dict[ConfigKey, Outcome] = {}
         self._identities: set[str] = set()
         self.measurements = 0
+        self.any_wrong = False
+        self._fastest: Outcome | None = None
 
     def __len__(self) -> int:
         return len(self._outcomes)
@@ -40,22 +42,33 @@ class Ledger:
         before = self._outcomes.get(key)
         self._outcomes[key] = outcome
         self.measurements += _costs(outcome) - _costs(before)
+        self.any_wrong |= outcome.status == Status.WRONG_RESULT
+        was_fastest = before is not None and before is self._fastest
+        rivals = self._outcomes.values() if was_fastest else filter(None, (self._fastest, outcome))
+        self._fastest = min((each for each in rivals if each.time_us is not None), key=_speed, default=None)
         if outcome.identity is not None:
             self._identities.add(outcome.identity)
 
-    def forget(self, config: Config) -> None:
-        self.measurements -= _costs(self._outcomes.pop(config_key(config), None))
+    def forget_skipped(self, key: ConfigKey) -> None:
+        if key in self._outcomes and self._outcomes[key].status == Status.SKIPPED:
+            del self._outcomes[key]
 
     def standings(self) -> list[Outcome]:
-        """The timed candidates, best first. Equal times go by VTCM use and then by age."""
-        timed = [outcome for outcome in self._outcomes.values() if outcome.time_us is not None]
+        """The timed candidates, best first."""
+        timed = self.by_time()
         enough = min(WELL_TIMED, max((outcome.timings for outcome in timed), default=1))
-        return sorted(timed, key=lambda each: (each.timings < enough, each.time_us, each.vtcm_bytes or 0))
+        return sorted(timed, key=lambda outcome: outcome.timings < enough)
+
+    def by_time(self) -> list[Outcome]:
+        """However few timings a time rests on. Equal times go by VTCM use, and then by age."""
+        return sorted((each for each in self._outcomes.values() if each.time_us is not None), key=_speed)
 
     def fastest(self) -> Outcome | None:
-        """The lowest time on record, however few timings it rests on."""
-        timed = (outcome for outcome in self._outcomes.values() if outcome.time_us is not None)
-        return min(timed, key=lambda each: (each.time_us, each.vtcm_bytes or 0), default=None)
+        return self._fastest
+
+
+def _speed(outcome: Outcome) -> tuple[float, int]:
+    return outcome.time_us or 0, outcome.vtcm_bytes or 0
 
 
 def as_cached(outcome: Outcome) -> Outcome:

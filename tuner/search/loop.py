@@ -19,7 +19,7 @@ from tuner.search.budget import TimeBudget
 from tuner.search.evaluator import Candidate, Evaluator
 from tuner.search.guided import ModelProposer
 from tuner.search.ledger import WELL_TIMED, Ledger, as_cached
-from tuner.search.proposer import GridProposer, Proposer
+from tuner.search.proposer import Choice, GridProposer, Proposer
 from tuner.search.records import Progress, SearchResult, Settings, Stage, Stop, Strategy
 from tuner.search.study import TaskStudy
 from tuner.search.tpe import TpeProposer
@@ -95,9 +95,9 @@ class _Run:
 
     def resume(self, earlier: Sequence[Outcome]) -> None:
         first = {config_key(config) for config in self.space.first}
+        admits = self.space.admits or (lambda _: True)
         for outcome in map(_usable, map(as_cached, earlier)):
             config, key = outcome.config, config_key(outcome.config)
-            admits = self.space.admits or (lambda _: True)
             if key in first or (self.proposer.lattice.holds(config) and admits(config)):
                 self.ledger.add(outcome)
             self.proposer.observe(outcome)
@@ -130,7 +130,7 @@ class _Run:
         """Leaves a verified candidate at the head of the standings, if there is any to be had."""
         # Wrong leaders go first, or they would fill the finals.
         if self.evaluator.noisy and self._unsettled():
-            if self.ledger.fastest() and self._any_wrong():
+            if self.ledger.any_wrong:
                 self._verify_until_right(self.ledger.fastest)
             self._run_finals()
         self._verify_until_right(lambda: next(iter(self.ledger.standings()), None))
@@ -138,7 +138,7 @@ class _Run:
     def abandon(self) -> None:
         """The interrupted round's candidates were not skipped. Any that were timed are in the store."""
         for key in self.unrecorded:
-            self.ledger.forget(dict(key))
+            self.ledger.forget_skipped(key)
 
     def result(self, stopped: Stop) -> SearchResult:
         standings = self.ledger.standings()
@@ -175,9 +175,8 @@ class _Run:
             batch = configs[start : start + self.settings.batch]
             with self.budget.round():
                 self._compile(self.study.ask(given=[each for each in batch if not self.ledger.get(each)]))
-                self._time(
-                    [(self.waiting[key], None) for key in map(config_key, batch) if key in self.waiting]
-                )
+                keys = map(config_key, batch)
+                self._time([(self.waiting[key], None) for key in keys if key in self.waiting])
 
     def _round(self) -> bool:
         """Whether there was anything left to do."""
@@ -185,9 +184,7 @@ class _Run:
         timed = min(self.settings.batch, self._measurements_left)
         wanted = timed - len(self.waiting)
         if self.proposer.screens:
-            wanted = min(
-                math.ceil(timed * trials_left / self._measurements_left), timed * MOST_COMPILED_PER_TIMED
-            )
+            wanted = math.ceil(timed * min(trials_left / self._measurements_left, MOST_COMPILED_PER_TIMED))
         before = len(self.ledger)
         goal = before + min(wanted, trials_left)
         # Any compile may fail, and a failure costs a measurement, so no more are risked than are left.
@@ -214,7 +211,7 @@ class _Run:
                 self._enter(_skipped(prepared))
                 self.unrecorded.add(config_key(prepared.config))
 
-    def _time(self, chosen: Sequence[tuple[Candidate, float | None]]) -> None:
+    def _time(self, chosen: Sequence[Choice]) -> None:
         """Times these, and stores the rest of what was compiled as skipped."""
         chosen_keys = {config_key(candidate.config) for candidate, _ in chosen}
         for key, candidate in self.waiting.items():
@@ -230,9 +227,7 @@ class _Run:
                 self._enter(_usable(replace(outcome, predicted_us=predicted_us)))
         self._report("searching")
 
-    def _rebuilt(
-        self, chosen: Sequence[tuple[Candidate, float | None]]
-    ) -> list[tuple[Candidate, float | None]]:
+    def _rebuilt(self, chosen: Sequence[Choice]) -> list[Choice]:
         """Compiles again those that an earlier run skipped: their code did not outlive it."""
         stale = [candidate.config for candidate, _ in chosen if config_key(candidate.config) in self.stale]
         for prepared in self.evaluator.prepare(stale) if stale else ():
@@ -253,36 +248,28 @@ class _Run:
     def _check_leader(self) -> None:
         """Finds out early whether fast means wrong here. If it does, every new leader is checked."""
         due = not self.checked and self.ledger.measurements >= FIRST_CHECK * self.settings.measurement_limit
-        if self._measurements_left > 0 and (due or self._any_wrong()):
+        if self._measurements_left > 0 and (due or self.ledger.any_wrong):
             self.checked = True
             self._verify_until_right(self.ledger.fastest)
 
-    def _any_wrong(self) -> bool:
-        return any(outcome.status == Status.WRONG_RESULT for outcome in self.ledger.outcomes)
-
     def _verify_until_right(self, leader: Callable[[], Outcome | None]) -> None:
-        attempts = 0
         while (outcome := leader()) and not outcome.verified:
-            if (
-                attempts
-                and self.budget.left_s <= 0
-                and any(each.verified for each in self.ledger.standings())
-            ):
-                return
-            attempts += 1
             self._report("verifying")
             verdict = self.evaluator.verify(outcome)
             if verdict.time_us is None:
                 self._enter(verdict)
+                if self.budget.left_s <= 0 and any(each.verified for each in self.ledger.outcomes):
+                    return
             else:
                 self.ledger.amend(replace(outcome, verified=True))
                 self.proposer.observe(replace(outcome, verified=True))
 
     def _unsettled(self) -> bool:
-        standings = self.ledger.standings()
-        if not standings:
-            return False
-        return self.ledger.measurements > self.inherited or standings[0].timings < WELL_TIMED
+        """Whether the leaders include a newcomer, or the finals were never finished."""
+        leaders = self.ledger.by_time()[: finals.FIELDS[0]]
+        if any(outcome.status == Status.MEASURED for outcome in leaders):
+            return True
+        return bool(leaders) and self.ledger.standings()[0].timings < WELL_TIMED
 
     def _run_finals(self) -> None:
         def retime(config: Config) -> Outcome:

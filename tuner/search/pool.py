@@ -25,7 +25,7 @@ class Pool:
     def positions(self, hashes: Sequence[int]) -> NDArray[np.intp]:
         """Of those that are here."""
         found = np.searchsorted(self.hashes, hashes).clip(max=len(self.hashes) - 1)
-        return found[self.hashes[found] == hashes]
+        return found.compress(self.hashes[found] == hashes)
 
 
 def promising_points(

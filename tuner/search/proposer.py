@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from search_spaces.lattice import Lattice
 from search_spaces.space import Space
 from tuner.outcome import Outcome
 from tuner.search.evaluator import Candidate
+
+Choice: TypeAlias = tuple[Candidate, float | None]  # with the microseconds that it is expected to take
 
 # A space of more points is sampled, and counts as exhausted when this many draws in a row find nothing.
 LISTABLE = 30_000
@@ -46,8 +49,8 @@ class Proposer:
             configs.append(config)
         return configs
 
-    def choose(self, waiting: Sequence[Candidate], count: int) -> list[tuple[Candidate, float | None]]:
-        """Which compiled candidates to time now, each with the time it is expected to take."""
+    def choose(self, waiting: Sequence[Candidate], count: int) -> list[Choice]:
+        """Which compiled candidates to time now."""
         return [(candidate, None) for candidate in waiting[:count]]
 
     def observe(self, outcome: Outcome) -> None:
