@@ -2,11 +2,11 @@
 
 import contextlib
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import dataclass, replace
 
 import psutil
 
@@ -16,53 +16,60 @@ SAMPLE_EVERY_S = 0.5
 QUICK_REPEATS = 7
 
 
-def resident_bytes(root: psutil.Process) -> int:
-    """Shared pages count once for each process, so this is an upper bound."""
-    total = 0
-    with contextlib.suppress(psutil.Error):
-        for process in [root, *root.children(recursive=True)]:
-            with contextlib.suppress(psutil.Error):
-                total += process.memory_info().rss
-    return total
+@dataclass(frozen=True)
+class Cost:
+    wall_s: float
+    cpu_s: float  # of all its processes
+    peak_bytes: int  # shared pages count once for each process, so this is an upper bound
 
 
-def watch(words: list[str], folder: str) -> tuple[float, int]:
-    """Wall seconds, and the peak memory of the command with all its descendants."""
-    start_s, peak_bytes = time.monotonic(), 0
-    with psutil.Popen(words, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
-        while True:
-            try:
-                status = process.wait(SAMPLE_EVERY_S)
-                break
-            except psutil.TimeoutExpired:
-                peak_bytes = max(peak_bytes, resident_bytes(process))
-    if status:
-        raise SystemExit(f"{' '.join(words)} failed with status {status}")
-    return time.monotonic() - start_s, peak_bytes
+def watch(words: list[str], folder: str) -> Cost:
+    """Samples the descendants, because those that are killed never report their usage to a parent."""
+    start_s, before = time.monotonic(), os.times()
+    peak_bytes = 0
+    cpu_s: dict[int, float] = {}
+    with subprocess.Popen(words, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as command:
+        root = psutil.Process(command.pid)
+        while not ends_soon(command):
+            total_bytes = 0
+            for process in [root, *root.children(recursive=True)]:
+                with contextlib.suppress(psutil.Error):
+                    total_bytes += process.memory_info().rss
+                    cpu_s[process.pid] = sum(process.cpu_times()[:2])
+            peak_bytes = max(peak_bytes, total_bytes)
+    if command.returncode:
+        raise SystemExit(f"{' '.join(words)} failed with status {command.returncode}")
+    reported_s = sum(os.times()[2:4]) - sum(before[2:4])
+    return Cost(time.monotonic() - start_s, max(reported_s, sum(cpu_s.values())), peak_bytes)
 
 
-def median_s(words: list[str], folder: str) -> float:
-    return statistics.median(watch(words, folder)[0] for _ in range(QUICK_REPEATS))
+def ends_soon(command: subprocess.Popen[bytes]) -> bool:
+    deadline = time.monotonic() + SAMPLE_EVERY_S
+    while command.poll() is None and time.monotonic() < deadline:
+        time.sleep(0.005)
+    return command.returncode is not None
+
+
+def median(words: list[str], folder: str) -> Cost:
+    costs = sorted((watch(words, folder) for _ in range(QUICK_REPEATS)), key=lambda cost: cost.wall_s)
+    return replace(costs[len(costs) // 2], peak_bytes=0)  # too brief to sample
 
 
 def main() -> None:
-    print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f} at the start\n")
-    print("| Command | Seconds | Times `import numpy` | Peak MB, all processes |\n|---|---|---|---|")
+    print("| Command | Wall s | CPU s | Wall, in baselines | Peak MB | Load |\n|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
-        baseline_s = median_s([sys.executable, "-c", "import numpy"], folder)
-        for words in (["--help"], ["check", "matmul.sketch"]):
-            seconds = median_s([*TUNER, *words], folder)
-            print(f"| `{' '.join(words)}` | {seconds:.2f} | {seconds / baseline_s:.1f} | |", flush=True)
-        for label, words in (
-            (f"`{' '.join(MAIN)}`", MAIN),
-            ("the same again", MAIN),
-            ("with `--workers 0` and an empty store", [*MAIN, "--workers", "0", "--results", "other"]),
-        ):
-            seconds, peak_bytes = watch([*TUNER, *words], folder)
-            print(
-                f"| {label} | {seconds:.1f} | {seconds / baseline_s:.0f} | {peak_bytes / 1e6:.0f} |",
-                flush=True,
-            )
+        baseline = median([sys.executable, "-c", "import numpy"], folder)
+
+        def show(label: str, cost: Cost) -> None:
+            times = f"{cost.wall_s:.2f} | {cost.cpu_s:.2f} | {cost.wall_s / baseline.wall_s:.1f}"
+            memory = cost.peak_bytes // 10**6 or ""
+            print(f"| {label} | {times} | {memory} | {os.getloadavg()[0]:.1f} |", flush=True)
+
+        show("The baseline, `python -c 'import numpy'`", baseline)
+        show("`--help`", median([*TUNER, "--help"], folder))
+        show("`check matmul.sketch`", median([*TUNER, "check", "matmul.sketch"], folder))
+        show(f"`{' '.join(MAIN)}`", watch([*TUNER, *MAIN], folder))
+        show("The same again", watch([*TUNER, *MAIN], folder))
 
 
 if __name__ == "__main__":

@@ -116,6 +116,8 @@ def parse_shape(texts: Sequence[str] | None) -> dict[str, int]:
 
 
 def parse_set(texts: Sequence[str] | None) -> dict[str, KnobValue]:
+    if not texts:
+        return {}  # without loading the compiler, which `check` has no other use for
     from tuner.task_space import parse_knob_value
 
     return {name: parse_knob_value(value) for name, value in _assignments("--set", texts, "m0=128,hexkl=off")}
