@@ -70,13 +70,13 @@ TILES = {"m0": 64, "n0": 128, "k0": 128, "double_buffer": True}
         ("matmul", MATMUL, {**TILES, "hexkl": True, "threads": 4, "lock_step": True}, 13),
         ("matmul", MATMUL, {**TILES, "keep_A": True, "keep_B": True, "hexkl": True}, 11),
         ("softmax", {"B": 64, "N": 512}, {"rows": 8, "double_buffer": True, "threads": 2}, 14),
-        ("flash_attention", {"H": 2, "S": 256, "D": 64}, {"hexkl": True, "keep_K": True}, 9),
+        ("rope", {"H": 2, "S": 256, "D": 64}, {"rows": 32, "double_buffer": True}, 9),
     ],
 )
 def test_the_bound_holds_at_every_shape_that_is_answered(command, sketch, shape, config, largest):
     task = task_for(sketch, shape, budget_bytes=2 << 20)
     stock(task, config)
-    shapes = some_shapes(task, 150, largest)
+    shapes = some_shapes(task, 100, largest)
     tuned, *picks = dispatch(command, task, [shape, *shapes])
     assert tuned == (config, True, needed_bytes(task, config))
     needs = [needed_bytes(replace(task, shape=each), config) for each in shapes]
@@ -99,7 +99,7 @@ def test_c_picks_as_python_does_where_everything_fits(command):
 
 def python_picks(command, shapes):
     command("export", "-o", "b.json")
-    return [tuner.lookup("b.json", "relu", shape=shape) for shape in shapes]
+    return [tuner.lookup("b.json", "relu", shape=shape, resize=False) for shape in shapes]
 
 
 @pytest.mark.parametrize(

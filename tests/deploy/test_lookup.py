@@ -49,12 +49,24 @@ def test_a_tuned_shape_is_exact_and_another_takes_a_near_one(command):
         "v73",
         1 << 20,
     )
-    near = tuner.lookup("b.json", "matmul", shape=cube(1536))
+    near = tuner.lookup("b.json", "matmul", shape=cube(1536), resize=False)
     assert (near.config, near.exact, near.time_us, near.tuned_shape) == ({"m0": 256}, False, None, cube(2048))
-    squeezed = tuner.lookup("b.json", "matmul", shape=cube(2048), vtcm="100KiB")
+    squeezed = tuner.lookup("b.json", "matmul", shape=cube(2048), vtcm="100KiB", resize=False)
     assert (squeezed.config, squeezed.exact) == ({"m0": 32}, False)
     with pytest.raises(tuner.NoConfig, match="only for v73"):
         tuner.lookup("b.json", "matmul", shape=cube(128), arch="v68")
+
+
+def test_tiles_are_resized_to_cut_the_shape_evenly_while_they_fit(command):
+    stock(task_for("matmul", cube(512), budget_bytes=2 << 20), {"m0": 512, "n0": 512, "k0": 128})
+    Path("pinned.sketch").write_text(WHOLE_TILES.replace("  for i", "  # @hint: tile = 32, 64\n  for i"))
+    stock(task_for("pinned.sketch", {"N": 64}), {"tile": 64})
+    command("export", "-o", "b.json")
+    pick = tuner.lookup("b.json", "matmul", shape={"M": 530, "N": 100, "K": 2048})
+    assert (pick.config, pick.resized, pick.exact) == ({"m0": 530, "n0": 128, "k0": 256}, True, False)
+    pick = tuner.lookup("b.json", "matmul", shape=cube(8192))
+    assert (pick.config, pick.resized) == ({"m0": 512, "n0": 512, "k0": 128}, False)
+    assert tuner.lookup("b.json", "whole", shape={"N": 4096}).config == {"tile": 64}
 
 
 def test_vtcm_is_worked_out_at_the_shape_asked_for(command):
@@ -74,7 +86,7 @@ def test_a_config_that_would_leave_output_unwritten_is_passed_over(command):
     stock(task_for("whole.sketch", {"N": 1024}), {"tile": 512})
     stock(task_for("whole.sketch", {"N": 64}), {"tile": 32})
     command("export", "-o", "b.json")
-    assert tuner.lookup("b.json", "whole", shape={"N": 1056}).config == {"tile": 32}
+    assert tuner.lookup("b.json", "whole", shape={"N": 1056}, resize=False).config == {"tile": 32}
     with pytest.raises(tuner.NoConfig, match="does not allow"):
         tuner.lookup("b.json", "whole", shape={"N": 1057})
 

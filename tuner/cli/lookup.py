@@ -20,13 +20,24 @@ def lookup(
         str | None, typer.Option("--arch", metavar="NAME", help=f"The architecture. {_TUNED}")
     ] = None,
     vtcm: Annotated[str | None, typer.Option("--vtcm", metavar="SIZE", help=f"The budget. {_TUNED}")] = None,
+    no_resize: Annotated[
+        bool, typer.Option("--no-resize", help="Keep the tile sizes of the config that is picked.")
+    ] = False,
     as_json: opt.Json = False,
 ) -> None:
     """Pick the config for a shape from a bundle."""
     from tuner.deploy import picking
 
     try:
-        pick = picking.lookup(bundle, name, shape=opt.parse_shape(shape), arch=arch, vtcm=vtcm, notify=note)
+        pick = picking.lookup(
+            bundle,
+            name,
+            shape=opt.parse_shape(shape),
+            arch=arch,
+            vtcm=vtcm,
+            resize=not no_resize,
+            notify=note,
+        )
     except picking.NoConfig as error:
         note(f"error: {error}")
         if as_json:
@@ -44,6 +55,6 @@ def lookup(
     if pick.time_us is not None:
         rows += [("time", f"{format_time(pick.time_us)} {pick.timing}"), ("output", "verified at this shape")]
     else:
-        origin = f"tuned at {format_config(pick.tuned_shape)}"
-        rows.append(("output", f"unverified at this shape ({origin}); `sketch-tune measure --set` checks it"))
+        origin = format_config(pick.tuned_shape) + (", with its tiles resized" if pick.resized else "")
+        rows += [("from", origin), ("output", "unverified at this shape; `sketch-tune measure` checks it")]
     print_table(rows, indent="  ")

@@ -14,7 +14,7 @@ from sketches.sketch import Sketch
 from tuner.architecture import Architecture
 from tuner.deploy.bundle import Bundle, Entry
 from tuner.deploy.names import c_string, identifier
-from tuner.deploy.nearness import WASTE_POWER, tile_sizes
+from tuner.deploy.nearness import TRIPS_POWER, tile_sizes
 from tuner.deploy.picking import bundled_sketch, default_budget
 from tuner.deploy.reach import Reach, reaches
 from tuner.task import Task
@@ -55,7 +55,7 @@ def c_header(bundle: Bundle) -> str:
         _TEMPLATE.read_text(), trim_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined
     )
     digest = hashlib.sha256(bundle.to_bytes()).hexdigest()[:12].upper()
-    return template.render(digest=digest, functions=functions.values(), waste_power=WASTE_POWER)
+    return template.render(digest=digest, functions=functions.values(), trips_power=TRIPS_POWER)
 
 
 def _function(sketch: Sketch, arch: Architecture, entries: Sequence[Entry]) -> _Function:

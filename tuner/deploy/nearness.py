@@ -1,36 +1,79 @@
-"""How well a config that was tuned at one shape is likely to do at another.
+"""Carries a config from the shape it was tuned at to another.
 
-The C header does the same sums in the same order, so that both rank configs alike.
+What makes a config good is mostly how many tiles it cuts each axis into: that decides whether threads have
+work and whether DMA overlaps it.
 """
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping
 
 from search_spaces.knobs import Config
-from sketches.sketch import Role, Sketch
+from sketches.sketch import Constant, Role, Sketch
 from sketches.syntax import Name
+from tuner.compiler.legalize import HMX_BLOCK
+from tuner.compiler.routine import VECTOR_BYTES
 
-WASTE_POWER = 4
+TRIPS_POWER = 4  # how much more a change in the count of tiles matters than a change in size
+
+Shape = Mapping[str, int]
 
 
 def tile_sizes(sketch: Sketch, config: Config) -> dict[str, int]:
     """For each symbol, the largest tile that cuts an axis of that size; 1 if none does."""
-    dims = {tensor.name: tensor.dims for tensor in sketch.tensors}
     sizes = dict.fromkeys(sketch.symbols, 1)
-    for constant in (each for each in sketch.constants if each.role is Role.TILE):
+    for constant in sketch.constants:
         size = config.get(constant.name, constant.default)
-        for dim in (dim for tensor, axis in constant.slices for dim in dims[tensor][axis : axis + 1]):
-            if isinstance(dim, Name) and dim.name in sizes and isinstance(size, int):
-                sizes[dim.name] = max(sizes[dim.name], size)
+        for symbol, _ in _cuts(sketch, constant):
+            if symbol in sizes and isinstance(size, int):
+                sizes[symbol] = max(sizes[symbol], size)
     return sizes
 
 
-def remoteness(shape: Mapping[str, int], tuned: Mapping[str, int], tiles: Mapping[str, int]) -> float:
-    """The product, over the symbols, of the ratio of the sizes and a penalty for a part-filled last tile."""
+def remoteness(shape: Shape, tuned: Shape, tiles: Mapping[str, int]) -> float:
+    """From 1 upwards. The C header does the same sums in the same order, and so ranks configs alike."""
     product = 1.0
     for symbol, size in shape.items():
-        tile = min(tiles[symbol], size)
-        waste = -(-size // tile) * tile / size
-        product *= max(size, tuned[symbol]) / min(size, tuned[symbol])
-        for _ in range(WASTE_POWER):
-            product *= waste
+        product *= _ratio(size, tuned[symbol])
+        trips = _ratio(_ceil(size, tiles[symbol]), _ceil(tuned[symbol], tiles[symbol]))
+        for _ in range(TRIPS_POWER if tiles[symbol] > 1 else 0):
+            product *= trips
     return product
+
+
+def resized(sketch: Sketch, config: Config, tuned: Shape, shape: Shape) -> Config:
+    """The config with tiles that cut the new shape evenly. Those that the sketch restricts are left alone."""
+    changes = {}
+    for constant in sketch.constants:
+        cuts, tile = list(_cuts(sketch, constant)), config.get(constant.name)
+        symbols = {symbol for symbol, _ in cuts}
+        if len(symbols) != 1 or constant.name in sketch.knob_ranges or not isinstance(tile, int):
+            continue
+        symbol = symbols.pop()
+        if symbol not in shape or shape[symbol] == tuned[symbol]:
+            continue
+        # Each tile has an overhead, and the first and last overlap nothing. The count that balances the
+        # two grows with the square root of the size.
+        trips = max(1, round(_ceil(tuned[symbol], tile) * math.sqrt(shape[symbol] / tuned[symbol])))
+        unit = max(lanes for _, lanes in cuts)
+        if trips > 1:
+            unit = max(unit, math.gcd(tile, HMX_BLOCK))
+        changes[constant.name] = _ceil(_ceil(shape[symbol], trips), unit) * unit
+    return {**config, **changes}
+
+
+def _cuts(sketch: Sketch, constant: Constant) -> Iterator[tuple[str, int]]:
+    """For each axis that a tile size cuts: its symbol, if it is just that, and the lanes along it."""
+    tensors = {tensor.name: tensor for tensor in sketch.tensors}
+    for name, axis in constant.slices if constant.role is Role.TILE else ():
+        dims, dtype = tensors[name].dims, tensors[name].dtype
+        for dim in dims[axis : axis + 1]:
+            lanes = VECTOR_BYTES // dtype.size_bytes if axis == len(dims) - 1 else 1
+            yield (dim.name if isinstance(dim, Name) else ""), lanes
+
+
+def _ratio(one: int, other: int) -> float:
+    return max(one, other) / min(one, other)
+
+
+def _ceil(size: int, tile: int) -> int:
+    return -(-size // tile)

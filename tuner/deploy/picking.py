@@ -6,7 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from search_spaces.knobs import Config, config_key
+from search_spaces.knobs import Config, ConfigKey, config_key
 from sketches.diagnostics import did_you_mean
 from sketches.errors import InputError
 from sketches.reader import parse_sketch
@@ -17,7 +17,7 @@ from tuner.compiler.mlir import hexagon_options
 from tuner.compiler.schedule import schedule
 from tuner.deploy.bundle import Bundle, Entry, read_bundle
 from tuner.deploy.fit import needed_bytes
-from tuner.deploy.nearness import remoteness, tile_sizes
+from tuner.deploy.nearness import remoteness, resized, tile_sizes
 from tuner.errors import RunError
 from tuner.outcome import Timing
 from tuner.task import Task
@@ -43,6 +43,7 @@ class Pick:
     vtcm_bytes: int  # at this shape
     exact: bool
     tuned_shape: Mapping[str, int]
+    resized: bool  # its tile sizes are not those that were tuned
     time_us: float | None = None  # only if exact
     timing: Timing | None = None
 
@@ -60,6 +61,7 @@ class Pick:
             "exact": self.exact,
             "verified": self.exact,
             "tuned_shape": dict(self.tuned_shape),
+            "resized": self.resized,
             "time_us": self.time_us,
             "timing": self.timing and self.timing.value,
         }
@@ -72,10 +74,12 @@ def lookup(
     shape: Mapping[str, int] | None = None,
     arch: str | None = None,
     vtcm: str | int | None = None,
+    resize: bool = True,
     notify: Callable[[str], None] = lambda text: None,
 ) -> Pick:
     """The config for a shape. The architecture and the budget default to those that it was tuned for.
 
+    Without `resize`, it is one of the bundle's configs as it stands.
     Raises `NoConfig` if none can be used there, and `InputError` for a bad bundle, name or shape.
     """
     path = Path(bundle)
@@ -89,7 +93,7 @@ def lookup(
     tensor_shapes(sketch, sizes)  # refuses a shape that is past the limits
     for note in notes:
         notify(note.render())
-    return pick(opened, sketch, sizes, arch, None if vtcm is None else parse_bytes(vtcm))
+    return _pick(opened, sketch, sizes, arch, None if vtcm is None else parse_bytes(vtcm), resize)
 
 
 @lru_cache(maxsize=4)
@@ -111,19 +115,24 @@ def bundled_sketch(bundle: Bundle, name: str, where: str = "the bundle") -> Sket
     return sketch
 
 
-def pick(
-    bundle: Bundle, sketch: Sketch, shape: Mapping[str, int], arch: str | None, budget_bytes: int | None
+def _pick(
+    bundle: Bundle,
+    sketch: Sketch,
+    shape: Mapping[str, int],
+    arch: str | None,
+    budget_bytes: int | None,
+    resize: bool,
 ) -> Pick:
     entries = _for_arch(bundle.sketches[sketch.name].entries, shape, arch)
     arch = entries[0].arch
     budget_bytes = budget_bytes or default_budget([e for e in entries if e.shape == shape] or entries)
     task = Task(sketch, shape, bundle.architectures[arch].architecture(arch), budget_bytes)
     needs, refusals = list[int](), list[str]()
-    for entry in _in_order(entries, sketch, shape):
+    for entry, config in _candidates(entries, sketch, shape, resize):
         try:
-            vtcm_bytes = needed_bytes(task, entry.config)
+            vtcm_bytes = needed_bytes(task, config)
             if vtcm_bytes <= budget_bytes:
-                return _picked(task, entry, vtcm_bytes)
+                return _picked(task, entry, config, vtcm_bytes)
             needs.append(vtcm_bytes)
         except InputError as error:
             refusals.append(str(error))
@@ -153,32 +162,35 @@ def _for_arch(entries: Sequence[Entry], shape: Mapping[str, int], arch: str | No
     raise NoConfig(f"No config was tuned for {arch}, only for {', '.join(names)}.")
 
 
-def _in_order(entries: Sequence[Entry], sketch: Sketch, shape: Mapping[str, int]) -> list[Entry]:
+def _candidates(
+    entries: Sequence[Entry], sketch: Sketch, shape: Mapping[str, int], resize: bool
+) -> list[tuple[Entry, Config]]:
     """Each config once: this shape's own first, then those of the most similar shapes."""
 
-    def order(entry: Entry) -> tuple[bool, float, int, float]:
-        is_exact = entry.shape == shape
-        distance = 0.0 if is_exact else remoteness(shape, entry.shape, tile_sizes(sketch, entry.config))
-        return not is_exact, distance, entry.rank, entry.time_us
+    def order(entry: Entry) -> tuple[float, int, float]:
+        return remoteness(shape, entry.shape, tile_sizes(sketch, entry.config)), entry.rank, entry.time_us
 
-    firsts: dict[object, Entry] = {}
+    firsts: dict[ConfigKey, tuple[Entry, Config]] = {}
     for entry in sorted(entries, key=order):
-        firsts.setdefault(config_key(entry.config), entry)
+        fitted = [resized(sketch, entry.config, entry.shape, shape)] if resize else []
+        for config in (*fitted, entry.config):
+            firsts.setdefault(config_key(config), (entry, config))
     return list(firsts.values())
 
 
-def _picked(task: Task, entry: Entry, vtcm_bytes: int) -> Pick:
+def _picked(task: Task, entry: Entry, config: Config, vtcm_bytes: int) -> Pick:
     exact = entry.shape == task.shape
     return Pick(
         sketch=task.sketch.name,
         shape=dict(task.shape),
         arch=entry.arch,
         vtcm_budget_bytes=task.vtcm_budget_bytes,
-        config=dict(entry.config),
-        hexagon_options=hexagon_options(schedule(task, entry.config)),
+        config=dict(config),
+        hexagon_options=hexagon_options(schedule(task, config)),
         vtcm_bytes=vtcm_bytes,
         exact=exact,
         tuned_shape=dict(entry.shape),
+        resized=config != entry.config,
         time_us=entry.time_us if exact else None,
         timing=Timing(entry.timing) if exact else None,
     )

@@ -22,7 +22,7 @@ from tuner.task import Task
 
 MAX_CORNERS = 1_000  # a sketch with more is dispatched at its tuned shapes only
 _GROWTH_STEPS = (2.0, 1.25)
-_ENORMOUS = (1 << 24, 1 << 20, 1 << 16)
+_ENORMOUS = tuple(4**power for power in range(12, 2, -1))  # the first that the tensors' limit allows is used
 
 
 @dataclass(frozen=True)
@@ -80,16 +80,21 @@ class _Survey:
             symbol: self._task.shape[symbol] if symbol in self._pinned else tile if whole else 1
             for symbol, tile in self._tiles.items()
         }
-        growing = [symbol for symbol in step if symbol not in self._pinned and self._grows(symbol, step)]
-        start = {symbol: _floor(size, step[symbol]) for symbol, size in self._plenty.items()}
-        start |= {symbol: _floor(self._task.shape[symbol], step[symbol]) for symbol in growing}
         if math.prod(len(self._kinds(s, step[s], self._plenty[s])) for s in step) > MAX_CORNERS:
             return None
+        loose = [symbol for symbol in step if symbol not in self._pinned]
+        growing = [symbol for symbol in loose if self._grows(symbol, step)]
+        # A config may fit only while its loops are short, as when each thread has tiles of its own.
+        return self._widest(growing, step) or self._widest(loose, step)
+
+    def _widest(self, limited: list[str], step: Mapping[str, int]) -> Reach | None:
+        sizes = self._plenty | {symbol: self._task.shape[symbol] for symbol in limited}
+        start = {symbol: _floor(size, step[symbol]) for symbol, size in sizes.items()}
+        unlimited = {symbol: MAX_INTEGER for symbol in step if symbol not in {*limited, *self._pinned}}
         # Growing looks at the far corner alone, which is quick. The box that is kept must pass them all.
-        for box in reversed(list(self._boxes(start, growing, step))):
+        for box in reversed(list(self._boxes(start, limited, step))):
             if (vtcm_bytes := self._bound(box, step)) is not None:
-                free = {symbol: MAX_INTEGER for symbol in step if symbol not in {*growing, *self._pinned}}
-                return Reach(step, box | free, vtcm_bytes)
+                return Reach(step, box | unlimited, vtcm_bytes)
         return None
 
     def _grows(self, symbol: str, step: Mapping[str, int]) -> bool:
@@ -99,7 +104,7 @@ class _Survey:
             for s, size in self._plenty.items()
         }
         near = self._need(few | {symbol: _floor(self._plenty[symbol], step[symbol])})
-        for size in (size for size in _ENORMOUS if size > 4 * self._plenty[symbol]):
+        for size in (size for size in _ENORMOUS if size >= 2 * self._plenty[symbol]):
             far = self._need(few | {symbol: _floor(size, self._plenty[symbol])})
             if far < math.inf:
                 return far != near
