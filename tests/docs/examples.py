@@ -68,14 +68,15 @@ def _objection(command):
 
 
 def _steps(block, folder):
-    path = folder / (block.file or f"example_{block.line}.{'py' if block.language == 'python' else 'sketch'}")
+    name = block.file or f"example_{block.line}.{'py' if block.language == 'python' else 'sketch'}"
+    path = folder / name
     if block.file or block.language in ("python", "sketch"):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(block.text, encoding="utf-8")
     if block.language == "sketch":
-        yield Step(block.line, shlex.join(["sketch-tune", "check", str(path)]))
+        yield Step(block.line, shlex.join(["sketch-tune", "check", name]))
     elif block.language == "python" and not block.file:
-        yield Step(block.line, shlex.join([sys.executable, str(path)]))
+        yield Step(block.line, shlex.join(["python", name]))
     elif block.language == "sh" and not block.file:
         for found in re.finditer(r"^(?:.*\\\n)*.+", block.text, re.MULTILINE):
             status = re.search(r"# exits (\d+)\b", found[0])
