@@ -166,6 +166,13 @@ def test_hundreds_of_tasks_are_listed_and_the_page_says_what_is_left_out(open_re
     assert "all but the first 2 of these 300 tasks" in text(page, "#left-out")
 
 
+def test_absurd_times_from_a_timing_program_are_drawn_at_the_edge(open_report, tmp_path):
+    huge = timed({"rows": 8}, 1e308, predicted_us=float("inf"))
+    add_run(tmp_path, stored_task(tmp_path), [huge, timed({"rows": 4}, 1e-300, verified=True)])
+    tips = [tip.split()[0] for tip, _, _ in marks(open_report(), "progress")]
+    assert tips == ["1e+302", "1e-300"]
+
+
 def test_an_empty_store(open_report, tmp_path):
     with Store(tmp_path, write=True):
         assert "holds no tasks" in text(open_report(), "main")

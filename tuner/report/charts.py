@@ -21,6 +21,8 @@ from tuner.report.svg import COLOURS, inline_svg, tooltip
 from tuner.store.records import Winner
 
 MOST_POINTS = 300
+# A timing program may print something like 1e308 for a failure. Marks past these sit at the edge.
+_LOWEST_US, _HIGHEST_US = 1e-3, 1e10
 
 _STYLE: dict[str, Any] = {
     "svg.fonttype": "none",
@@ -50,7 +52,7 @@ Mark = tuple[float, float, str]  # x, y and a tooltip
 
 def progress_chart(entry: Entry, name: str) -> Markup | None:
     attempts, kind = list(enumerate(entry.attempts, 1)), entry.task.timing.value
-    timed = [(place, trial.time_us, trial) for place, trial in attempts if trial.time_us is not None]
+    timed = [(place, _drawn(trial.time_us), trial) for place, trial in attempts if trial.time_us]
     if not timed:
         return None
     places, times_us = [place for place, _, _ in timed], [time_us for _, time_us, _ in timed]
@@ -59,7 +61,7 @@ def progress_chart(entry: Entry, name: str) -> Markup | None:
         axes.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
         axes.set_xlim(0, len(attempts) * 1.03 + 0.5)
         if entry.default and entry.default.time_us:
-            axes.axhline(entry.default.time_us, **_DASHED)
+            axes.axhline(_drawn(entry.default.time_us), **_DASHED)
         lowest_us = list(itertools.accumulate(times_us, min))
         steps = [*places, len(attempts)], [*lowest_us, lowest_us[-1]]
         axes.step(*steps, where="post", color=COLOURS["accent"], linewidth=1.6)
@@ -73,7 +75,9 @@ def progress_chart(entry: Entry, name: str) -> Markup | None:
 def prediction_chart(entry: Entry, name: str) -> Markup | None:
     kind = entry.task.timing.value
     pairs = [(each.predicted_us, each.time_us, each) for each in entry.trials if each.predicted_us]
-    marks = [(predicted_us, time_us, trial) for predicted_us, time_us, trial in pairs if time_us]
+    marks = [
+        (_drawn(predicted_us), _drawn(time_us), trial) for predicted_us, time_us, trial in pairs if time_us
+    ]
     if not marks:
         return None
     both_us = [time_us for mark in marks for time_us in mark[:2]]
@@ -89,10 +93,12 @@ def history_chart(nights: Sequence[Night], kind: str, name: str) -> Markup | Non
     won = [(night, night.run.winner) for night in nights if night.run.winner]
     if len(won) < 2:
         return None
-    marks = [(_day(night), winner.time_us, _about_night(night, winner, kind)) for night, winner in won]
+    marks = [(_day(night), _drawn(best.time_us), _about_night(night, best, kind)) for night, best in won]
     days, times_us = [mark[0] for mark in marks], [mark[1] for mark in marks]
     with _axes("UTC", f"winner's {kind} time") as (figure, axes):
-        intervals = [(_day(night), winner.interval_us) for night, winner in won if winner.interval_us]
+        intervals = [
+            (_day(night), [*map(_drawn, best.interval_us)]) for night, best in won if best.interval_us
+        ]
         _time_axis(axes, axes.yaxis, [*times_us, *(end for _, ends in intervals for end in ends)])
         _date_axis(axes, _day(nights[0]), _day(nights[-1]))
         for night in nights:
@@ -113,6 +119,10 @@ def _axes(across: str, up: str) -> Iterator[tuple[Figure, Axes]]:
         figure = Figure(figsize=(4.1, 2.9))
         axes = figure.add_axes((0.2, 0.16, 0.76, 0.81), xlabel=across, ylabel=up)
         yield figure, axes
+
+
+def _drawn(time_us: float) -> float:
+    return min(max(time_us, _LOWEST_US), _HIGHEST_US)
 
 
 def _time_axis(axes: Axes, axis: Axis, times_us: Sequence[float]) -> None:

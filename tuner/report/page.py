@@ -48,8 +48,9 @@ def _environment() -> jinja2.Environment:
         finalize=_finalized,
         lstrip_blocks=True,
     )
-    spellings = ("brief", "counted", "duration", "moment", "ratio", "settings", "short_value", "value")
-    environment.filters.update({name: getattr(wording, name) for name in spellings})
+    words = (wording.brief, wording.counted, wording.settings, wording.short_value, wording.value)
+    numbers = (wording.duration, wording.moment, wording.multiple, wording.ratio)
+    environment.filters.update({spell.__name__: spell for spell in (*words, *numbers)})
     environment.filters.update(bytes=format_bytes, percent=_percent, shade=_shade, thousands="{:,}".format)
     environment.globals.update(MOST_POINTS=charts.MOST_POINTS, FEWEST_TIMES=importance.FEWEST_TIMES)
     return environment

@@ -24,7 +24,14 @@ def duration(time_us: float) -> str:
 
 
 def ratio(factor: float) -> str:
-    return f"{factor:,.{2 if factor < 10 else 1 if factor < 100 else 0}f}\N{MULTIPLICATION SIGN}"
+    return f"{multiple(factor, 10)}\N{MULTIPLICATION SIGN}"
+
+
+def multiple(factor: float, fine_below: float = 2) -> str:
+    """As few digits as tell it from its neighbours."""
+    if factor >= 10_000:
+        return f"{factor:.0e}"
+    return f"{factor:.{2 if factor < fine_below else 1 if factor < 10 * fine_below else 0}f}"
 
 
 def moment(seconds: float) -> str:
