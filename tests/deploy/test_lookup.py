@@ -105,6 +105,8 @@ def changed(**fields):
         (lambda: changed(architectures={}), (), "does not describe 'v75'"),
         (lambda: changed().replace('"N": 4096', '"N": 0'), (), "entries.1.shape.N"),
         (lambda: changed().replace('"N": 4096', '"Q": 1'), (), "do not match its text"),
+        (lambda: changed().replace('"tile": 256', '"tile": 0'), (), "do not match its text"),
+        (lambda: changed().replace('"unroll": 1', '"threads": "many"'), (), "do not match its text"),
         (lambda: changed().replace('"scale":', '"scales":'), (), "did you mean `scales`"),
         (changed, ("--shape", "M=4"), "not a symbol"),
         (changed, ("--shape", "N=2000000000"), "over the limit"),

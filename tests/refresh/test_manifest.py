@@ -73,6 +73,7 @@ def test_it_is_read_however_it_was_saved(tmp_path, encoding):
         (TASK + "weight = nan", ":3: weight must be"),
         (TASK + 'target = "gpu"', ":3: target must be one of sim, cpu"),
         (TASK + 'vtcm = "lots"', ":3: 'lots' is not a VTCM size"),
+        (TASK + 'devices = ["A1"]', ':3: devices has no effect on this target. Add target = "device"'),
         ("[defaults]\nseed = -1\n" + TASK, ":2: seed must be"),
         (TASK + "shapes = [{N: 4}]", "fix: join names to values with ="),
         ("[[task]]\nsketch = \u201crelu\u201d", "fix: replace the character U+201C"),

@@ -10,6 +10,7 @@ import typer
 from sketches.errors import InputError
 from tuner.cli import options as opt
 from tuner.cli.output import Exit, note, print_json, print_table, say, write_output
+from tuner.search.records import Settings, Strategy
 from tuner.units import format_time
 
 if TYPE_CHECKING:
@@ -26,6 +27,9 @@ Summary = Annotated[
 Target = Annotated[str | None, typer.Option("--target", metavar="NAME", help="For every task: the target.")]
 Trials = Annotated[int | None, typer.Option("--trials", metavar="N", min=1, help="For every task: trials.")]
 Seed = Annotated[int | None, typer.Option("--seed", metavar="N", help="For every task: the seed.")]
+StrategyName = Annotated[
+    Strategy | None, typer.Option("--strategy", metavar="NAME", help="For every task: the strategy.")
+]
 MaxAge = Annotated[
     int | None,
     typer.Option("--max-age", metavar="DAYS", min=0, help="For every task: search again after this long."),
@@ -41,6 +45,8 @@ def refresh(
     trials: Trials = None,
     measurements: opt.Measurements = None,
     seed: Seed = None,
+    batch: opt.Batch = None,
+    strategy: StrategyName = None,
     max_age: MaxAge = None,
     measure_command: opt.MeasureCommand = None,
     devices: opt.Devices = None,
@@ -54,29 +60,39 @@ def refresh(
     """Tune what is new or stale in a manifest: the nightly job."""
     from tuner.bench import Conditions
     from tuner.cli.search_view import search_progress
-    from tuner.refresh.manifest import read_manifest
+    from tuner.refresh.manifest import TARGETS_OF, read_manifest, unused_settings
     from tuner.refresh.night import Night
     from tuner.refresh.records import Change
     from tuner.refresh.summary import markdown
-    from tuner.search.records import Settings
     from tuner.targets.registry import TargetSettings
     from tuner.workers.dispatch import Workers
 
     # These check the flags, so that a bad one is not blamed on the manifest.
-    Settings(measurements=measurements, seed=seed or 0, time_budget_s=time_budget)
+    Settings(
+        measurements=measurements,
+        seed=seed or 0,
+        batch=1 if batch is None else batch,
+        time_budget_s=time_budget,
+    )
     Conditions(TargetSettings(target or "sim", devices=tuple(devices or ())), timeout_s=timeout)
     flags = {
         "target": target,
         "trials": trials,
         "measurements": measurements,
         "seed": seed,
+        "batch": batch,
+        "strategy": strategy,
         "max_age_days": max_age,
         "measure_command": measure_command,
         "devices": devices,
         "hexagon_python": hexagon_python,
         "timeout": timeout,
     }
-    entries = read_manifest(manifest, {key: value for key, value in flags.items() if value is not None})
+    overrides = {key: value for key, value in flags.items() if value is not None}
+    entries = read_manifest(manifest, overrides)
+    for key in unused_settings(overrides, {entry.target for entry in entries}):
+        flag = "--" + key.replace("_", "-").removesuffix("s")
+        raise InputError(f"No task's target takes {flag}. Add --target {TARGETS_OF[key][0]}, or drop it.")
     if summary is not None and (summary.is_dir() or summary.suffix in (".toml", ".sketch", ".sqlite")):
         raise InputError(f"--summary {summary} is not a Markdown file. Give a name such as {SUMMARY_NAME}.")
     with Workers(workers, ray_address, note) as pool, search_progress() as progress:

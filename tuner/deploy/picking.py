@@ -3,10 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
-from search_spaces.knobs import Config, ConfigKey, config_key
+from search_spaces.knobs import Config, ConfigKey, KnobValue, config_key
 from sketches.diagnostics import did_you_mean
 from sketches.errors import InputError
 from sketches.reader import parse_sketch
@@ -24,6 +25,7 @@ from tuner.task import Task
 from tuner.units import parse_bytes
 
 DEFAULT_ARCH = "v75"
+_LARGEST_COUNT = 256  # of threads, unrolled steps and a register block's columns
 
 
 class NoConfig(RunError):
@@ -110,9 +112,20 @@ def bundled_sketch(bundle: Bundle, name: str, where: str = "the bundle") -> Sket
         raise InputError(f"{where} has no sketch called {name!r}; {advice}")
     tuned = bundle.sketches[name]
     sketch = _parse_once(tuned.source, name)
-    if sketch.name != name or any(entry.shape.keys() != set(sketch.symbols) for entry in tuned.entries):
+    if sketch.name != name or not all(_belongs(entry, sketch) for entry in tuned.entries):
         raise InputError(f"{where}: the entries of {name} do not match its text. Export the bundle again.")
     return sketch
+
+
+def _belongs(entry: Entry, sketch: Sketch) -> bool:
+    """A bundle may have been edited, and the compiler trusts a config's counts and switches."""
+
+    def is_sound(name: str, value: KnobValue) -> bool:
+        if constant := sketch.constant(name):
+            return not constant.role.is_tunable or (type(value) is int and value >= 1)
+        return isinstance(value, bool) or (isinstance(value, int) and 1 <= value <= _LARGEST_COUNT)
+
+    return entry.shape.keys() == set(sketch.symbols) and all(starmap(is_sound, entry.config.items()))
 
 
 def _pick(

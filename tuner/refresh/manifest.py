@@ -3,7 +3,7 @@
 import itertools
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -16,7 +16,7 @@ from sketches.errors import InputError
 from sketches.library import bundled_path
 from sketches.limits import MAX_INTEGER
 from sketches.text import read_text
-from tuner.search.records import Settings
+from tuner.search.records import Settings, Strategy
 from tuner.targets.registry import TARGET_NAMES
 from tuner.units import parse_bytes
 
@@ -33,6 +33,13 @@ Text = Annotated[str, Field(pattern=r"^[^\x00]+$")]
 # A bare 75 is as good as "v75".
 ArchName = Annotated[Text, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
 TargetName = Annotated[str, Field(pattern=f"^({'|'.join(TARGET_NAMES)})$")]
+
+# The settings that only some targets take.
+TARGETS_OF = {
+    "measure_command": ("command",),
+    "devices": ("device", "command"),
+    "hexagon_python": ("device", "hexagon-sim"),
+}
 
 _COUNT, _POSITIVE = "a whole number of at least 1", "a number above 0"
 _EXAMPLE = 'Each task starts with a line [[task]], followed by one such as sketch = "matmul.sketch".'
@@ -56,6 +63,8 @@ class Table(BaseModel):
     trials: Count = Field(Settings.trials, description=_COUNT)
     measurements: Count | None = Field(None, description=_COUNT)
     seed: int = Field(0, ge=0, lt=2**32, description=f"a whole number from 0 to {2**32 - 1}")
+    batch: Count | None = Field(None, description=_COUNT)
+    strategy: Strategy = Field(Strategy.MODEL, strict=False, description=f"one of {', '.join(Strategy)}")
     weight: float = Field(1.0, ge=0, allow_inf_nan=False, description="a number of at least 0")
     max_age_days: float = Field(30.0, ge=0, description="a number of days, or inf")
     set: dict[str, KnobValue] = Field({}, description="a table such as {threads = 4, hexkl = false}")
@@ -87,11 +96,11 @@ def read_manifest(path: Path, overrides: Mapping[str, Any] | None = None) -> lis
     text = read_text(path, MAX_FILE_BYTES)
     document, places = _parse(path, text), _Places(path, text)
     _check_outline(document, places)
-    defaults, errors = document.get("defaults", {}), list[str]()
+    defaults, overrides, errors = document.get("defaults", {}), overrides or {}, list[str]()
     entries: list[Entry] = []
     for number, own in enumerate(document["task"]):
         try:
-            table = Table.model_validate({**defaults, **own, **(overrides or {})})
+            table = Table.model_validate({**defaults, **own, **overrides})
         except ValidationError as error:
             errors += _explained(error, number, own, places)
             continue
@@ -100,6 +109,9 @@ def read_manifest(path: Path, overrides: Mapping[str, Any] | None = None) -> lis
         except InputError as error:
             errors.append(f"{places.of_key('vtcm', number, own)}: {error}")
             continue
+        for key in () if "target" in overrides else unused_settings(own, table.target):
+            advice = f'Add target = "{TARGETS_OF[key][0]}", or drop it.'
+            errors.append(f"{places.of('task', number, key)}: {key} has no effect on this target. {advice}")
         count = len(table.shapes) * len(table.arch) * len(table.target) * max(len(budgets), 1)
         if len(entries) + count > MAX_TASKS:
             raise InputError(f"{places.of('task', number)}: over the limit of {MAX_TASKS:,} tasks. Split it.")
@@ -107,6 +119,11 @@ def read_manifest(path: Path, overrides: Mapping[str, Any] | None = None) -> lis
     if errors:
         raise InputError("\n".join(list(dict.fromkeys(errors))[:MAX_ERRORS]))
     return entries
+
+
+def unused_settings(keys: Collection[str], targets: Collection[str]) -> list[str]:
+    """One that no target takes usually means that the target was forgotten, and `sim` would be tuned."""
+    return [key for key, users in TARGETS_OF.items() if key in keys and not set(users) & set(targets)]
 
 
 def _expand(table: Table, budgets: list[int], folder: Path, place: str) -> Iterator[Entry]:
@@ -161,6 +178,8 @@ def _repair(line: str) -> str:
     outside_text = re.sub(r'"[^"]*"|#.*', "", line)
     if odd := next((char for char in outside_text if not char.isascii()), None):
         return f"replace the character U+{ord(odd):04X} with plain ASCII, such as a straight quote or a space"
+    if line.startswith("```"):
+        return "remove the Markdown fence"
     if "\\" in line:
         return "write paths with /, or put them in single quotes"
     if ":" in outside_text:
