@@ -9,6 +9,8 @@
 @sketch_hmx = global ptr null
 
 ; A pool of spinning threads. Worker n takes threads n, n + size, ...; the caller is worker 0.
+; They yield as they spin, or two that share a core would each wait out the other's time slice.
+declare i32 @sched_yield()
 @sketch_pool_size = global i32 1
 @sketch_round = global i32 0, align 128   ; a new value starts the workers, and a negative one ends them
 @sketch_busy = global i32 0, align 128
@@ -137,7 +139,10 @@ entry:
 join:
   %busy = load atomic i32, ptr @sketch_busy acquire, align 4
   %waiting = icmp ne i32 %busy, 0
-  br i1 %waiting, label %join, label %done
+  br i1 %waiting, label %yield, label %done
+yield:
+  call i32 @sched_yield()
+  br label %join
 done:
   ret void
 }
@@ -146,10 +151,13 @@ define void @sketch_serve(i32 %worker) {
 entry:
   br label %idle
 idle:
-  %seen = phi i32 [0, %entry], [%seen, %idle], [%round, %run]
+  %seen = phi i32 [0, %entry], [%seen, %yield], [%round, %run]
   %round = load atomic i32, ptr @sketch_round acquire, align 4
   %same = icmp eq i32 %round, %seen
-  br i1 %same, label %idle, label %woken
+  br i1 %same, label %yield, label %woken
+yield:
+  call i32 @sched_yield()
+  br label %idle
 woken:
   %stop = icmp slt i32 %round, 0
   br i1 %stop, label %done, label %run
