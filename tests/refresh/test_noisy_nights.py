@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from tuner.refresh import renewal
 from tuner.refresh.evidence import SMALLEST_GAIN, SMALLEST_REGRESSION, TIMINGS, is_slower
 
 
@@ -32,13 +33,20 @@ def test_a_winner_is_timed_again_and_replaced_only_by_a_clear_gain(nightly):
     assert nightly.exported()[0]["config"]["tile"] == 1024
 
 
-def test_a_slow_decline_is_flagged_once_it_adds_up(nightly):
-    nightly.on_board()
-    outcomes = []
-    for time_us in (100, 103, 109, 109):
+def test_a_slow_decline_is_flagged_once_it_adds_up_even_across_an_interrupt(nightly, monkeypatch):
+    def night(time_us, status=0):
         nightly.times(300, time_us, 200)
-        outcomes.append(summary(nightly.refresh())[0])
-    assert outcomes == ["new", "kept", "regressed", "kept"]
+        return nightly.refresh(status=status)[0]["outcome"]
+
+    def interrupted(*arguments):
+        raise KeyboardInterrupt
+
+    nightly.on_board()
+    assert [night(100), night(104)] == ["new", "kept"]
+    with monkeypatch.context() as patch:
+        patch.setattr(renewal, "tune_task", interrupted)
+        assert night(108, status=130) == "deferred"
+    assert [night(108), night(108)] == ["regressed", "kept"]
 
 
 @pytest.mark.parametrize(("fate", "remark"), [(500, "longer than it did"), ("crash", "now fails (crashed")])

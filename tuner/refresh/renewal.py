@@ -66,16 +66,15 @@ class Renewal:
         return verdict
 
     def _contest(self, incumbent: Best, progress: Callable[[Progress], None] | None) -> Verdict:
-        # Each night is compared with the night it won, or a slow decline would never be noticed.
-        baseline_us = incumbent.run.findings.get("baseline_us") or timings_us(incumbent.row.outcome)
+        baseline_us = _baseline_us(incumbent)
         holder = self._time_again(incumbent, baseline_us)
         has_slipped = holder is not None and is_slower(timings_us(holder), baseline_us, self._margin)
         if holder is not None and has_slipped:
             self._remarks.append(f"the old winner takes {_percent(holder, baseline_us)} longer than it did")
         winner = holder
+        if self._noisy and (holder is None or has_slipped):  # the cause may have changed every stored time
+            self._trust_from(self._bench.run.started_at)
         if self._need.action is Action.TUNE or holder is None or has_slipped:
-            if self._need.action is Action.CHECK:  # whatever slowed it may have changed every time
-                self._trust_from(self._bench.run.started_at)
             winner = self._challenge(holder, self._search(progress, holder))
         assert winner is not None
         is_replaced = holder is None or config_key(holder.config) != config_key(winner.config)
@@ -145,9 +144,7 @@ class Renewal:
         raise RunError(tuning.failure)
 
     def _challenge(self, holder: Outcome | None, rival: Outcome) -> Outcome:
-        if holder is None:
-            return rival
-        if config_key(rival.config) == config_key(holder.config):
+        if holder is None or config_key(rival.config) == config_key(holder.config):
             return rival
         if self._noisy:
             evaluator = self._bench.evaluator
@@ -186,6 +183,15 @@ class Renewal:
     def _note(self, **findings: object) -> None:
         run = self._bench.run
         self._bench.run = replace(run, findings={**run.findings, **findings})
+
+
+def _baseline_us(incumbent: Best) -> Sequence[float]:
+    """Its timings on the night it won. Against last night's, a slow decline would never be noticed."""
+    run, won = incumbent.run, incumbent.run.winner
+    if won is None or config_key(won.config) != config_key(incumbent.config):
+        return timings_us(incumbent.row.outcome)
+    carried: Sequence[float] = run.findings.get("baseline_us", ())
+    return carried or (won.samples_us if won.interval_us else (won.time_us,))
 
 
 def _percent(outcome: Outcome, baseline_us: Sequence[float]) -> str:
