@@ -8,7 +8,7 @@ from benchmarks.recorded import curve, our_times, print_table, recordings, with_
 from tuner.replay import as_history
 from tuner.search.records import Settings
 
-SEEDS = 10
+SEEDS = 5
 CHECKPOINTS = (25, 100)
 AMD = ("mi250x", "w6600", "w7800")  # the other GPUs are NVIDIA's
 

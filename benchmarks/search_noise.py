@@ -6,7 +6,7 @@ from benchmarks.recorded import our_times, print_table, recordings
 from tuner.replay import Noise, replay
 from tuner.search.records import Settings
 
-SEEDS = 10
+SEEDS = 5
 NOISE = Noise(spread=0.05, outliers=0.05)
 
 

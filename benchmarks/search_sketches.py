@@ -1,11 +1,10 @@
 """The default search on the bundled matmul, against the best that 2,000 measurements find, on `sim`.
 
-`python -m benchmarks.search_sketches [STRATEGY ...]` names the strategies that get 2,000 measurements.
 It compiles and simulates in this process, with the workers' own functions, and remembers each config's
 outcome so that the strategies share the cost.
 """
 
-import sys
+import argparse
 import time
 from dataclasses import replace
 from functools import cache
@@ -96,28 +95,39 @@ def excess(results, best_us: float) -> str:
     return f"{sum(over) / len(over):.1%}, {max(over):.1%}"
 
 
-def row(name: str, yardsticks: list[Strategy]) -> list[str]:
+def row(name: str, yardsticks: list[Strategy], length: int) -> list[str]:
     bench, source = simulated(name), TASKS[name][2]
-    long = [search(bench.space, bench, Settings(2000, 2000, each, SEEDS, batch=32)) for each in yardsticks]
     runs, cpu_s = zip(*(cold(name, seed) for seed in range(SEEDS)), strict=True)
-    warmed = [warm(name, source, seed) for seed in range(SEEDS)] if source else []
+    warmed = [warm(name, source, seed) for seed in range(SEEDS)]
+    long = [
+        search(bench.space, bench, Settings(length, length, each, SEEDS, batch=32)) for each in yardsticks
+    ]
     best_us = min(result.best.time_us for result in (*long, *runs, *warmed))
     return [
         name,
         f"{best_us:.1f}",
         *(f"{result.best.time_us / best_us - 1:.1%}" for result in long),
         excess(runs, best_us),
-        f"{excess(warmed, best_us)} (from {source})" if source else "",
+        f"{excess(warmed, best_us)} (from {source})",
         f"{sum(run.rank_correlation for run in runs) / SEEDS:.2f}",
         f"{sum(cpu_s) / SEEDS:.1f}",
     ]
 
 
-def main(yardsticks: list[Strategy]) -> None:
-    header = ["Task", "Best known, simulated us", *(f"{each}, 2,000 timed" for each in yardsticks)]
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tasks", nargs="+", type=int, choices=range(len(TASKS)), default=range(len(TASKS)))
+    parser.add_argument("--yardsticks", nargs="+", type=Strategy, default=[Strategy.MODEL, Strategy.RANDOM])
+    parser.add_argument("--length", type=int, default=2000, help="measurements for each yardstick")
+    asked = parser.parse_args()
+    header = [
+        "Task",
+        "Best known, simulated us",
+        *(f"{each}, {asked.length} timed" for each in asked.yardsticks),
+    ]
     header += ["Default, 60 timed: mean, worst", "With history, 15 timed", "Rank correlation", "Search CPU s"]
-    print_table(header, (row(name, yardsticks) for name in TASKS))
+    print_table(header, (row(list(TASKS)[at], asked.yardsticks, asked.length) for at in asked.tasks))
 
 
 if __name__ == "__main__":
-    main([Strategy(name) for name in sys.argv[1:]] or [Strategy.MODEL, Strategy.RANDOM])
+    main()
