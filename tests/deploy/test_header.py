@@ -12,6 +12,7 @@ import pytest
 import tuner
 from tests.deploy.stock import stock, task_for
 from tests.deploy.test_lookup import WHOLE_TILES
+from tests.language.catalogue import CATALOGUE
 from tuner.cli.options import parse_set
 from tuner.deploy.fit import needed_bytes
 from tuner.deploy.names import identifier
@@ -84,6 +85,17 @@ def test_the_bound_holds_at_every_shape_that_is_answered(command, sketch, shape,
         assert pick is None or need <= pick[2] <= task.vtcm_budget_bytes
     fitting = sum(need <= task.vtcm_budget_bytes for need in needs)
     assert sum(map(bool, picks)) >= 0.7 * fitting  # or "none" everywhere would pass
+
+
+def test_a_row_that_is_kept_only_when_another_loop_is_short_limits_the_rule(command):
+    Path("swizzled.sketch").write_text(CATALOGUE["swizzled_grid"].source)
+    task = task_for("swizzled.sketch", {"K": 64, "M": 40, "N": 41}, budget_bytes=1 << 20)
+    stock(task, config := {"keep_A": True})
+    shapes = [{"K": 4**power, "M": 3, "N": 41} for power in range(3, 11)]
+    picks = dispatch(command, task, shapes)
+    assert picks[0] and not picks[-1]
+    for shape, pick in zip(shapes, picks, strict=True):
+        assert pick is None or needed_bytes(replace(task, shape=shape), config) <= pick[2]
 
 
 def test_c_picks_as_python_does_where_everything_fits(command):

@@ -5,6 +5,7 @@ or several, with a ragged edge or without. Within a kind, no buffer shrinks as t
 VTCM that a config takes in a box of shapes is found among the largest sizes of each kind: the corners.
 """
 
+import bisect
 import itertools
 import math
 from collections.abc import Iterator, Mapping
@@ -21,6 +22,7 @@ from tuner.deploy.nearness import tile_sizes
 from tuner.task import Task
 
 MAX_CORNERS = 1_000  # a sketch with more is dispatched at its tuned shapes only
+_QUOTIENTS = ("floordiv", "ceil")
 _GROWTH_STEPS = (2.0, 1.25)
 _ENORMOUS = tuple(4**power for power in range(12, 2, -1))  # the first that the tensors' limit allows is used
 
@@ -44,11 +46,16 @@ def reaches(task: Task, config: Config) -> list[Reach]:
 
 
 def _steering_symbols(sketch: Sketch) -> set[str]:
-    """Those in an assertion, a branch or a remainder. No few sizes can stand for all of theirs."""
+    """Those in an assertion, a branch, a remainder or a divisor. No few sizes can stand for all of theirs."""
     roots: list[Node] = [step.condition for step in steps(sketch.body) if isinstance(step, Require | Branch)]
     formulas = {each.name: each.formula for each in sketch.constants if each.formula is not None}
     sums = [*formulas.values(), *(root for step in steps(sketch.body) for root in expressions(step))]
-    roots += (node for root in sums for node in nodes(root) if isinstance(node, Call) and node.name == "mod")
+    for call in (node for root in sums for node in nodes(root) if isinstance(node, Call)):
+        roots += call.args if call.name == "mod" else call.args[1:] if call.name in _QUOTIENTS else ()
+    # An accumulated output is zeroed through a tile whose height is divided by its width.
+    roots += (
+        dim for each in sketch.tensors if each.accumulated and not each.is_input for dim in each.dims[1:]
+    )
     # A name may carry a symbol there, as in `left = N - i` and then `if left < 64`.
     sources = {name: names(formula) for name, formula in formulas.items()}
     for step in steps(sketch.body):
@@ -66,7 +73,7 @@ class _Survey:
         self._task, self._config = task, config
         self._tiles = tile_sizes(sketch, config)
         self._pinned = _steering_symbols(sketch)
-        self._literals = {int(size) for size in sketch.size_names.values() if size.isdigit()}
+        self._literals = {int(size) for size in sketch.size_names.values() if size.isdigit()} - {0}
         self._needs: dict[tuple[int, ...], float] = {}
         # With this many tiles every thread has two, so more change no buffer unless its size follows them.
         tiles = 2 * int(config.get("threads", 1))
@@ -92,23 +99,30 @@ class _Survey:
         start = {symbol: _floor(size, step[symbol]) for symbol, size in sizes.items()}
         unlimited = {symbol: MAX_INTEGER for symbol in step if symbol not in {*limited, *self._pinned}}
         # Growing looks at the far corner alone, which is quick. The box that is kept must pass them all.
-        for box in reversed(list(self._boxes(start, limited, step))):
-            if (vtcm_bytes := self._bound(box, step)) is not None:
-                return Reach(step, box | unlimited, vtcm_bytes)
-        return None
+        boxes = list(self._boxes(start, limited, step))
+        if boxes and self._bound(boxes[-1], step) is None:
+            del boxes[bisect.bisect(boxes, False, key=lambda box: self._bound(box, step) is None) :]
+        vtcm_bytes = self._bound(boxes[-1], step) if boxes else None
+        return None if vtcm_bytes is None else Reach(step, boxes[-1] | unlimited, vtcm_bytes)
 
     def _grows(self, symbol: str, step: Mapping[str, int]) -> bool:
-        """Whether VTCM follows this size, with a few tiles along the others. If unsure, it does."""
-        few = {
-            s: size if s in self._pinned else _floor(2 * max(self._tiles[s], 2), step[s])
-            for s, size in self._plenty.items()
+        """Whether VTCM follows this size, with one tile or several along each other. If unsure, it does.
+
+        One tile counts apart because a load that no longer moves with a loop can be kept, as a whole row.
+        """
+        others = {
+            other: {unit} if other in self._pinned else {unit, _floor(2 * max(self._tiles[other], 2), unit)}
+            for other, unit in step.items()
+            if other != symbol
         }
-        near = self._need(few | {symbol: _floor(self._plenty[symbol], step[symbol])})
-        for size in (size for size in _ENORMOUS if size >= 2 * self._plenty[symbol]):
-            far = self._need(few | {symbol: _floor(size, self._plenty[symbol])})
-            if far < math.inf:
-                return far != near
-        return True
+        plenty = _floor(self._plenty[symbol], step[symbol])
+        for sizes in itertools.product(*others.values()):
+            rest = dict(zip(others, sizes, strict=True))
+            enormous = (_floor(size, plenty) for size in _ENORMOUS if size >= 2 * plenty)
+            needs = (self._need(rest | {symbol: size}) for size in enormous)
+            if next(filter(math.isfinite, needs), None) != self._need(rest | {symbol: plenty}):
+                return True
+        return False
 
     def _boxes(
         self, box: dict[str, int], growing: list[str], step: Mapping[str, int]
