@@ -141,7 +141,8 @@ def _report_gap(sketch: Sketch, program: Program, name: str, message: str, repor
     report.error(
         _position(report, stores[-1], name) if stores else declared,
         message,
-        "make the loops cover it: count tiles with `ceil(size, tile)` and start each at `index * tile`",
+        "make the loops cover it: count tiles with `ceil(size, tile)` and start each at `index * tile`. "
+        "What was loaded from past a tensor's edge is never stored",
     )
 
 

@@ -37,7 +37,7 @@ from sketches.program import (
 
 Array = NDArray[Any]
 _REDUCERS: dict[str, Any] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
-_LONGEST_GUESS = 2**29  # a loop whose bound comes from data claims to be longer than this
+_OPEN_BOUND = 2**29  # a cell that nothing bounds claims to reach past this
 
 
 class UnwrittenOutput(InputError):
@@ -54,20 +54,25 @@ def interpret(program: Program, inputs: Mapping[str, Array]) -> dict[str, Array]
 
 
 def work(block: Block) -> tuple[int, int]:
-    """At most how many statements a run executes, and how many elements they compute."""
+    """At most how many statements a run executes, and how many elements they compute.
+
+    A loop whose length only a run can tell counts once.
+    """
+    cells = (statement.cell for statement in walk(block) if isinstance(statement, Assign | Fetch))
+    return _work(block, frozenset(cell.name for cell in cells if cell.high >= _OPEN_BOUND))
+
+
+def _work(block: Block, unbounded: frozenset[str]) -> tuple[int, int]:
     steps = elements = 0
     for statement in block:
         inner = (1, 0)
-        if isinstance(statement, Loop):
-            trips = index.upper(statement.trips)
-            body = work(statement.body)
-            inner = (
-                body
-                if trips >= _LONGEST_GUESS and not isinstance(statement.trips, int)
-                else (trips * (body[0] + 1), trips * body[1])
-            )
+        if isinstance(statement, Loop) and index.variables(statement.trips) & unbounded:
+            inner = _work(statement.body, unbounded | {statement.counter.name})
+        elif isinstance(statement, Loop):
+            trips, body = index.upper(statement.trips), _work(statement.body, unbounded)
+            inner = (trips * (body[0] + 1), trips * body[1])
         elif isinstance(statement, If):
-            inner = max(work(statement.then), work(statement.otherwise))
+            inner = max(_work(statement.then, unbounded), _work(statement.otherwise, unbounded))
         elif isinstance(statement, Transfer | Map | Reduce | Gemm):
             inner = (
                 1,

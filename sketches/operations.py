@@ -89,9 +89,24 @@ def _mean(op: Op, x: Any, axis: Any = None, keepdims: Any = 0) -> Any:
     return op("div", op("reduce_sum", x, axis=axis, keepdims=keepdims), op("count", x, axis=axis))
 
 
-def _variance(op: Op, x: Any, axis: Any = None, keepdims: Any = 0) -> Any:
-    centred = op("sub", x, _mean(op, x, axis, 1))
-    return _mean(op, op("square", centred), axis, keepdims)
+def _variance(op: Op, x: Any, axis: Any = None, keepdims: Any = 0, ddof: Any = 0) -> Any:
+    squares = op("square", op("sub", x, _mean(op, x, axis, 1)))
+    total = op("reduce_sum", squares, axis=axis, keepdims=keepdims)
+    return op("div", total, op("sub", op("count", x, axis=axis), ddof))
+
+
+def _logsumexp(op: Op, x: Any, axis: Any = None, keepdims: Any = 0) -> Any:
+    peak = op("reduce_max", x, axis=axis, keepdims=1)
+    total = op("reduce_sum", op("exp", op("sub", x, peak)), axis=axis, keepdims=keepdims)
+    return op("add", op("log", total), op("reduce_max", peak, axis=axis, keepdims=keepdims))
+
+
+def _triangle(test: str) -> Callable[..., Any]:
+    def expand(op: Op, x: Any, diagonal: Any = 0) -> Any:
+        above = op("sub", op("positions", x, axis=-1), op("positions", x, axis=-2))
+        return op("where", op(test, above, diagonal), x, 0)
+
+    return expand
 
 
 def _first_place_of(extreme: str) -> Callable[..., Any]:
@@ -152,7 +167,10 @@ OPERATIONS = {
     "squeeze": Operation(1, ("axis",)),
     "shape": Operation(1),
     "gather": Operation(2, ("axis",)),
+    "tril": Operation(1, ("diagonal",), _triangle("less_equal")),
+    "triu": Operation(1, ("diagonal",), _triangle("greater_equal")),
     # Indices and logic
+    "divmod": Operation(2, (), lambda op, a, b: (op("floordiv", a, b), op("mod", a, b))),
     "ceil": Operation(-1),
     "swizzle2d": Operation(5, ("direction",)),
     "next_power_of_2": Operation(1),
@@ -175,7 +193,9 @@ OPERATIONS = {
     "reduce_max": Operation(1, _REDUCE),
     "reduce_min": Operation(1, _REDUCE),
     "reduce_mean": Operation(1, _REDUCE, _mean),
-    "reduce_var": Operation(1, _REDUCE, _variance),
+    "reduce_var": Operation(1, (*_REDUCE, "ddof"), _variance),
+    "reduce_std": Operation(1, (*_REDUCE, "ddof"), lambda op, x, **how: op("sqrt", _variance(op, x, **how))),
+    "logsumexp": Operation(1, _REDUCE, _logsumexp),
     "reduce_any": Operation(1, _REDUCE, lambda op, x, **how: op("reduce_max", op("not_equal", x, 0), **how)),
     "reduce_all": Operation(1, _REDUCE, lambda op, x, **how: op("reduce_min", op("not_equal", x, 0), **how)),
     "reduce_argmax": Operation(1, _REDUCE, _first_place_of("reduce_max")),
@@ -255,7 +275,8 @@ _SPELLINGS = {
     "reduce_max": "amax",
     "reduce_min": "amin",
     "reduce_mean": "mean reduce_mean_upcast",
-    "reduce_var": "variance",
+    "reduce_var": "var variance",
+    "reduce_std": "std",
     "reduce_any": "any",
     "reduce_all": "all",
     "reduce_argmax": "argmax",

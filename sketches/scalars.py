@@ -27,6 +27,8 @@ def difference(a: Index, b: Index) -> Index:
     if isinstance(a, Op) and a.name in ("min", "max"):
         pick = index.minimum if a.name == "min" else index.maximum
         return pick(difference(a.operands[0], b), difference(a.operands[1], b))
+    if isinstance(b, Op) and b.name == "max":
+        return index.minimum(difference(a, b.operands[0]), difference(a, b.operands[1]))
     return a - b
 
 
@@ -52,6 +54,11 @@ def _bit_and(a: Index, b: Index) -> Index | None:
         return a % (b + 1)
     result: Index | None = _bitwise(int.__and__, index.minimum)(a, b)
     return result
+
+
+def _bit_xor(a: Index, b: Index) -> Index | None:
+    result: Index | None = _bitwise(int.__xor__, lambda x, y: 1 - index.equal(x, y))(a, b)
+    return a + 1 - 2 * (a % 2) if result is None and b == 1 else result
 
 
 def _power(a: Index, b: Index) -> Index | None:
@@ -86,7 +93,7 @@ _ON_INDICES: dict[str, Callable[..., Index | None]] = {
     "where": index.select,
     "bit_and": _bit_and,
     "bit_or": _bitwise(int.__or__, index.maximum),
-    "bit_xor": _bitwise(int.__xor__, lambda a, b: 1 - index.equal(a, b)),
+    "bit_xor": _bit_xor,
     "shift_left": lambda a, bits: _scaled(a, bits, lambda x, factor: x * factor),
     "shift_right": lambda a, bits: _scaled(a, bits, lambda x, factor: x // factor),
     "next_power_of_2": lambda a: 1 << max(a - 1, 0).bit_length() if isinstance(a, int) else None,

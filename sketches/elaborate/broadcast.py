@@ -90,7 +90,7 @@ def joined(a: Axis, b: Axis) -> Axis | None:
     tied = (first.blank, first.soft) == (second.blank, second.soft)
     extent = index.minimum(first.extent, second.extent if tied else small.size)
     label = b.label if a.label in (None, INSERTED) else a.label
-    return Axis(large.size, extent, label, a.origin or b.origin, first.blank, first.soft)
+    return Axis(large.size, extent, label, a.origin or b.origin, first.blank, first.soft, a.exact or b.exact)
 
 
 def lined_up(operands: Sequence[Data]) -> tuple[list[Value], Data]:

@@ -87,7 +87,7 @@ class Builder:
     def tile(self, name: str, axes: Sequence[Axis]) -> Place:
         if math.prod(axis.size for axis in axes) > _MAX_TILE_ELEMENTS:
             raise Mistake(f"a {describe(axes)} tile is too large for any memory", "make it smaller")
-        shape = tuple(Axis(axis.size, axis.size, axis.label) for axis in axes)
+        shape = tuple(Axis(axis.size, axis.size, axis.label, exact=axis.exact) for axis in axes)
         buffer = Buffer(f"#{len(self.buffers)}", name, (name, self.at), shape, self.scope, self.line)
         if not shape:
             buffer.storage = Storage.FASTEST

@@ -12,6 +12,7 @@ from sketches.dtypes import DType
 from sketches.elaborate.builder import Builder
 from sketches.elaborate.monotone import trend
 from sketches.elaborate.operators import Operators, index_and_test, sized_axes
+from sketches.elaborate.rings import MAX_SLOTS, is_ring
 from sketches.elaborate.subscripts import Item, fetch, subscripted, whole_window
 from sketches.elaborate.tiles import buffer_of, fitted, hold, write
 from sketches.elaborate.transfers import load
@@ -36,7 +37,14 @@ from sketches.scalars import difference, is_true
 from sketches.syntax import Call, Indexed, Items, Literal, Name, Node, Slice, show
 
 _MAX_EVALUATIONS = 10 * MAX_ELABORATION_STEPS
-_COMPARISONS = ("less", "less_equal", "greater", "greater_equal")
+COMPARISONS = ("less", "less_equal", "greater", "greater_equal")
+
+
+def _is_negated(node: Node) -> bool:
+    """Only what is written with a minus sign counts from the end: `i - 1` may lie before the start."""
+    if isinstance(node, Literal):
+        return isinstance(node.value, int) and node.value < 0
+    return isinstance(node, Call) and node.name == "neg"
 
 
 class Reported(Exception):
@@ -171,7 +179,7 @@ class Evaluator:
             for test, other in ((call.args[0], inputs[1]), (call.args[1], inputs[0])):
                 if (
                     isinstance(test, Call)
-                    and test.name in _COMPARISONS
+                    and test.name in COMPARISONS
                     and isinstance(other, Expr)
                     and other.high > 1
                 ):
@@ -206,8 +214,13 @@ class Evaluator:
             )
         return sized_axes(values, [self.builder.sketch.size_names.get(size.at) for size in sizes])
 
-    def _alloc(self, call: Call, name: str) -> Place:
+    def _alloc(self, call: Call, name: str) -> Meaning:
         axes = self._axes(call.args)
+        if len(axes) > 1 and axes[0].size <= MAX_SLOTS and is_ring(self.builder.sketch, name, call):
+            return tuple(self._tile(call, f"{name}_{slot}", axes[1:]) for slot in range(axes[0].size))
+        return self._tile(call, name, axes)
+
+    def _tile(self, call: Call, name: str, axes: list[Axis]) -> Place:
         place = self.builder.tile(name or f"temp_line{self.builder.line}", axes)
         buffer = buffer_of(place)
         options = {key: self.value(node) for key, node in call.options}
@@ -252,7 +265,10 @@ class Evaluator:
     def _indexed(self, node: Indexed) -> Meaning:
         base = self.value(node.base)
         if isinstance(base, tuple):
-            return self._element(base, node)
+            base = self._element(base, node)
+            if len(node.items) == 1:
+                return base
+            node = replace(node, items=node.items[1:])
         if not isinstance(base, Place):
             base = self.operators.data(base)
         parts = list(node.items)
@@ -290,7 +306,13 @@ class Evaluator:
         return rearranged(data, [None if place is None else next(numbers) for place in kept])
 
     def _element(self, values: tuple[Meaning, ...], node: Indexed) -> Meaning:
-        position = self.index(node.items[0]) if len(node.items) == 1 else len(values)
+        emitted = len(self.builder.block)
+        position = self.index(node.items[0]) if node.items else len(values)
+        if len(self.builder.block) > emitted:
+            raise Mistake(
+                f"data cannot pick one of `{show(node.base)}` in the statement that reads it",
+                "choose with `if` and `else`",
+            )
         if not values or (isinstance(position, int) and not -len(values) <= position < len(values)):
             raise Mistake(f"`{show(node.base)}` has {len(values)} items", "pick one of them")
         if isinstance(position, int):
@@ -303,7 +325,7 @@ class Evaluator:
     def _item(self, node: Node, base: Place, place: int) -> Item:
         axis = base.axes[place]
         if isinstance(node, Slice):
-            return self._window(node, axis)
+            return self._window(node, base, place)
         value = self.value(node)
         if not isinstance(value, int | float | Expr):
             data = self.operators.data(value)
@@ -317,31 +339,32 @@ class Evaluator:
                 return data
             value = data
         position = self.operators.index(value)
-        if isinstance(node, Literal) and isinstance(position, int):
+        if (isinstance(node, Literal) or _is_negated(node)) and isinstance(position, int):
             if not -axis.size <= position < axis.size and (
                 isinstance(base.array, Buffer) or not self.builder.outcomes
             ):
                 raise Mistake(f"{position} is outside an axis of size {axis.size}", "count from 0", node.at)
-            return position % axis.size if position < 0 else position
+            return position + self.operators.op_shape(base)[place] if position < 0 else position
         return position
 
-    def _window(self, node: Slice, axis: Axis) -> Window:
+    def _window(self, node: Slice, base: Place, place: int) -> Window:
+        axis = base.axes[place]
         step = 1 if node.step is None else self.index(node.step)
         if not isinstance(step, int) or step == 0:
             raise Mistake(
                 "the step of a slice must be a constant other than 0", "loop over the elements", node.at
             )
 
-        def end(part: Node | None, default: int) -> Index:
-            position = default if part is None else self.index(part)
-            return (
-                position + axis.size if isinstance(part, Literal) and index.upper(position) < 0 else position
-            )
+        def end(part: Node, counts_back: bool = True) -> Index:
+            position = self.index(part)
+            if counts_back and _is_negated(part) and index.upper(position) < 0:
+                return position + self.operators.op_shape(base)[place]
+            return position
 
-        start, stop = (
-            end(node.start, 0 if step > 0 else axis.size - 1),
-            end(node.stop, axis.size if step > 0 else -1),
-        )
+        # `-1:N` is the last element, but `-PAD:T` hangs over the start.
+        overhangs = isinstance(node.start, Call) and node.stop is not None and not _is_negated(node.stop)
+        start = end(node.start or Literal(0 if step > 0 else -1, node.at), not overhangs)
+        stop = end(node.stop) if node.stop else axis.size if step > 0 else -1
         length = index.ceildiv(difference(stop, start) if step > 0 else start - stop, abs(step))
         if node.start is None and node.stop is None and step == 1:
             return whole_window(axis)

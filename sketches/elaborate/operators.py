@@ -11,7 +11,7 @@ from sketches import index
 from sketches.diagnostics import Mistake
 from sketches.dtypes import DType
 from sketches.elaborate import algebra
-from sketches.elaborate.broadcast import apply_primitive, differ, lined_up
+from sketches.elaborate.broadcast import agree, apply_primitive, differ, lined_up
 from sketches.elaborate.builder import Builder
 from sketches.elaborate.subscripts import fetch, subscripted, whole_window
 from sketches.elaborate.tiles import fitted, hold, read
@@ -134,8 +134,11 @@ class Operators:
         x = self.data(x)
         return Data(Position(self._one_axis(x, axis)), x.axes)
 
-    def op_shape(self, x: Meaning) -> Meaning:
-        return tuple(axis.size for axis in (x if isinstance(x, Place) else self.data(x)).axes)
+    def op_shape(self, x: Meaning) -> tuple[Index, ...]:
+        axes = (x if isinstance(x, Place) else self.data(x)).axes
+        if isinstance(x, Place) and isinstance(x.array, Buffer) and any(axis.exact for axis in axes):
+            axes = read(self.builder, x).axes
+        return tuple(axis.extent if axis.exact else axis.size for axis in axes)
 
     def op_cast(self, x: Meaning, dtype: str) -> Meaning:
         to = DType(dtype)
@@ -188,7 +191,8 @@ class Operators:
         data = self.data(x)
         chosen = self._one_axis(data, -1 if axis is None else axis)
         keepdims = len(picks.axes) == len(data.axes) > 1 and picks.axes[chosen].size == 1
-        if len(data.axes) > 1 and (keepdims or (len(picks.axes) == len(data.axes) - 1 and chosen)):
+        for_rows = len(picks.axes) == len(data.axes) - 1 and chosen > 0
+        if keepdims or (for_rows and not _lists_columns(picks.axes[0], data.axes[0])):
             # One element from each row: a comparison and a sum stay in vectors, where a lookup would not.
             picks = picks if keepdims else self.op_expand_dims(picks, chosen)
             found = self.primitive(
@@ -297,6 +301,11 @@ class Operators:
         for _ in range(abs(int(exponent)) - 1):
             power = self.primitive("mul", power, base)
         return power if exponent > 0 else self.primitive("div", 1.0, power)
+
+
+def _lists_columns(picks: Axis, rows: Axis) -> bool:
+    """Whether the indices are known to have nothing to do with the rows."""
+    return differ(picks.label, rows.label) and not agree(picks.origin, rows.origin)
 
 
 def index_and_test() -> Mistake:

@@ -10,7 +10,7 @@ from sketches import index
 from sketches.diagnostics import Mistake, SketchError
 from sketches.elaborate.broadcast import agree, differ, spread
 from sketches.elaborate.builder import Builder
-from sketches.elaborate.expressions import Evaluator, Reported
+from sketches.elaborate.expressions import COMPARISONS, Evaluator, Reported
 from sketches.elaborate.loops import translate_loop
 from sketches.elaborate.monotone import margins
 from sketches.elaborate.tiles import buffer_of, hold, read, write
@@ -37,7 +37,9 @@ from sketches.syntax import (
     Branch,
     Call,
     For,
+    Indexed,
     Items,
+    Literal,
     Mode,
     Name,
     Node,
@@ -121,12 +123,22 @@ class Translator:
             ):
                 self._assign(target.name, known, value)
                 return
+        if (masked := self._as_where(target, value)) is not None:
+            target, value = masked
         place = self.evaluator.value(target)
         if not isinstance(place, Place | Scattered):
             raise Mistake(
                 f"`{show(target)}` is not a part of a tile or a tensor", "allocate a tile first", target.at
             )
         self._write(place, target, value)
+
+    def _as_where(self, target: Node, value: Node) -> tuple[Node, Node] | None:
+        """`x[x < 0] = 0` as the whole of `x` and its new value."""
+        match target, value:
+            case Indexed(items=(Call(name=name) as test,)), Literal() | Name() if name in COMPARISONS:
+                if isinstance(self.evaluator.value(test), Data):
+                    return target.base, Call("where", (test, value, target.base), target.at)
+        return None
 
     def _reads(self, bind: Bind) -> bool:
         return isinstance(bind.value, Call) and bind.value.name not in ("if", "alloc")

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import permutations
 from typing import TypeAlias
 
 from sketches import index
 from sketches.diagnostics import Mistake
-from sketches.elaborate.broadcast import lined_up
+from sketches.elaborate.broadcast import agree, lined_up
 from sketches.elaborate.builder import CELL_BOUND, Builder, least
 from sketches.elaborate.tiles import hold, read
 from sketches.elaborate.values import (
@@ -60,8 +61,24 @@ def _as_window(item: Item) -> Item:
     return item
 
 
+def _are_paired(builder: Builder, base: Place, items: Sequence[Item]) -> bool:
+    """Whether one of two index vectors is data that runs along the other, as in `x[rows, labels]`."""
+    vectors = [(dim, item) for dim, item in enumerate(items) if isinstance(item, Data)]
+    if len(vectors) != 2 or any(len(item.axes) != 1 for _, item in vectors):
+        return False
+    axes = base.axes if isinstance(base.array, Tensor) else read(builder, base).axes
+    return any(
+        agree(own.label, other.label)
+        and agree(own.origin, other.origin or axes[other_dim].origin)
+        and not agree(own.origin, axes[dim].origin)
+        for (dim, own), (other_dim, other) in permutations((dim, item.axes[0]) for dim, item in vectors)
+    )
+
+
 def subscripted(builder: Builder, base: Place, items: Sequence[Item]) -> Place | Scattered:
     """`items` has one entry for each axis of `base`, and None for each new axis."""
+    if _are_paired(builder, base, items):
+        return Scattered(base, tuple(items), paired=True)
     items = [_as_window(item) for item in items]
     is_tensor = isinstance(base.array, Tensor)
     if any(
@@ -90,7 +107,8 @@ def regular_part(builder: Builder, base: Place, items: Sequence[Item]) -> Place:
             size = index.upper(item.length)
             size = max(1, size if isinstance(item.length, int) or item.label else min(size, axis.size))
             inner.append(Subscript(len(axes), item.start, item.step))
-            axes.append(Axis(size, extent, item.label, axis.origin))
+            exact = axis.exact or not isinstance(item.length, int)
+            axes.append(Axis(size, extent, item.label, axis.origin, exact=exact))
         else:
             assert isinstance(item, int | Expr)
             inner.append(Subscript(None, item))
@@ -111,8 +129,8 @@ def regular_part(builder: Builder, base: Place, items: Sequence[Item]) -> Place:
 class Pieces:
     """Cuts scattered parts into regular ones, looping over each axis that is not a plain slice.
 
-    Index vectors select a rectangle: each brings an axis of its own. Indices of rank 2 or more are
-    broadcast together, as in NumPy.
+    Index vectors select a rectangle: each brings an axis of its own. Paired vectors, and indices of
+    rank 2 or more, are broadcast together, as in NumPy.
     """
 
     def __init__(self, builder: Builder, scattered: Scattered) -> None:
@@ -121,7 +139,11 @@ class Pieces:
         self.axes: list[Axis] = []
         self.spans: list[range] = []  # the axes of the result that each item accounts for
         self.vectors: dict[int, Place] = {}
-        together = [item for item in self.items if isinstance(item, Data) and len(item.axes) > 1]
+        together = {
+            dim: item
+            for dim, item in enumerate(self.items)
+            if isinstance(item, Data) and (scattered.paired or len(item.axes) > 1)
+        }
         shared: range | None = None
         for dim, item in enumerate(self.items):
             first = len(self.axes)
@@ -130,15 +152,15 @@ class Pieces:
             elif isinstance(item, Data):
                 if item.value.dtype.is_float:
                     raise Mistake("an index must be an integer, but this is a float", "use `cast(x, i32)`")
-                if len(item.axes) > 1:
-                    values, result = lined_up([item, *together])
+                if dim in together:
+                    values, result = lined_up([item, *together.values()])
                     item = Data(values[0], result.axes, result.present, reads_tiles=True)
                 self.vectors[dim] = hold(builder, item)
-                if len(item.axes) > 1 and shared is not None:
+                if dim in together and shared is not None:
                     self.spans.append(shared)
                     continue
                 self.axes += [Axis(a.size, a.extent, a.label, a.origin) for a in item.axes]
-                shared = range(first, len(self.axes)) if len(item.axes) > 1 else shared
+                shared = range(first, len(self.axes)) if dim in together else shared
             self.spans.append(range(first, len(self.axes)))
 
     def _axis_of(self, window: Window, axis: Axis) -> Axis:

@@ -45,7 +45,9 @@ def read(builder: Builder, place: Place) -> Data:
         extent = index.clamp(index.ceildiv(held - subscript.offset, subscript.step), 0, axis.extent)
         blank = contents.blank[dim] and axis.extent == axis.size
         is_soft = soft and axis.extent == buffer.shape[dim]
-        axes[subscript.axis] = Axis(axis.size, extent, axis.label, contents.origins[dim], blank, is_soft)
+        axes[subscript.axis] = replace(
+            axis, extent=extent, origin=contents.origins[dim], blank=blank, soft=is_soft
+        )
     kept = contents.kept if contents.kept and len(contents.kept) == len(axes) else None
     sources = contents.sources | {buffer.key}
     return Data(value, tuple(axes), present, sources, contents.is_test, kept, reads_tiles=True)

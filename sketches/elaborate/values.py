@@ -34,6 +34,7 @@ class Axis:
     origin: str | None = None  # what it calls the tensor axis that the data came from
     blank: bool = False  # filled or computed all the way along, so it limits no other operand
     soft: bool = False  # an accumulator that is being updated: it may be read past its extent
+    exact: bool = False  # the sketch itself cut it short, as in `X[i:min(i+T, N)]`, so it ends at its extent
 
     @property
     def title(self) -> str:
@@ -126,6 +127,7 @@ class Scattered:
 
     base: Place
     items: tuple[Meaning | Window, ...]
+    paired: bool = False  # its index vectors advance together, and do not select a rectangle
 
 
 @dataclass(frozen=True)

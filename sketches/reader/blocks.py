@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from sketches.diagnostics import Mistake, Reporter
 from sketches.limits import MAX_NESTING
-from sketches.reader.calls import Calls
+from sketches.reader.calls import Calls, with_hints
 from sketches.reader.grammar import Parsed, parse_line
 from sketches.reader.lines import Line
 from sketches.syntax import (
@@ -23,6 +23,7 @@ from sketches.syntax import (
     Require,
     Step,
     bound_names,
+    children,
     names,
     root_name,
     targets,
@@ -38,6 +39,7 @@ _RANGES = {"range": (), "prange": ("parallel",), "parallel": ("parallel",), "sta
 _JUMP = re.compile(r"(continue|break)$|(return)\b")
 _UNSUPPORTED = re.compile(r"(def|class|import|from|with|try|lambda)\b(?!\s*[=,(\[])")
 CORES_HINT = "cores"
+_ATOMIC_HINT = re.compile(r"""["':]\s*(atomic\w*)""")
 
 
 @dataclass
@@ -76,6 +78,16 @@ def _loop_hints(text: str) -> set[str]:
     return hints | {CORES_HINT} if "coreidx" in words else hints
 
 
+def _backwards(start: Node, stop: Node, step: Node) -> tuple[Node, Node, Node]:
+    """The same range from its last value to its first."""
+
+    def call(name: str, *args: Node) -> Node:
+        return Call(name, args, stop.at)
+
+    past = call("add", start, call("mul", call("ceil", call("sub", stop, start), step), step))
+    return call("sub", past, step), call("sub", start, step), call("mul", step, Literal(-1, stop.at))
+
+
 class _Blocks:
     def __init__(self, report: Reporter) -> None:
         self.report, self.calls = report, Calls(report)
@@ -94,12 +106,14 @@ class _Blocks:
     def _steps(self, block: list[_Nested], loop: set[str] | None) -> tuple[Body, str | None]:
         steps: list[Step] = []
         hints: set[str] = set()
+        atomic: list[Node] = []
         pending = block[::-1]
         while pending:
             nested = pending.pop()
             line = nested.line
             if line.text.startswith("@"):
                 hints |= _loop_hints(line.text)
+                atomic += [Literal(word, line.at) for word in _ATOMIC_HINT.findall(line.text)]
                 continue
             try:
                 if jump := _JUMP.match(line.text):
@@ -107,12 +121,12 @@ class _Blocks:
                 if re.match(r"if\b", line.text):
                     steps.append(self._branch(nested, pending, loop))
                 elif line.text != "pass":
-                    steps += self._statement(nested, hints)
+                    steps += self._statement(nested, hints, atomic)
             except Mistake as mistake:
                 self.report.record(mistake, line.at)
                 if not isinstance(mistake, _AfterBody):
                     self.body(nested.inside, set())  # its body may have mistakes of its own
-            hints = set()
+            hints, atomic = set(), []
         return tuple(steps), None
 
     def _jump(self, word: str, loop: set[str] | None) -> str:
@@ -156,7 +170,8 @@ class _Blocks:
             raise Mistake("nothing is indented under this line", "indent its body, or remove it")
         return nested.inside
 
-    def _statement(self, nested: _Nested, hints: set[str]) -> list[Step]:
+    def _statement(self, nested: _Nested, hints: set[str], atomic: list[Node]) -> list[Step]:
+        """`hints` and `atomic` come from the hint lines above it: those for a loop, and those for a store."""
         text, at = nested.line.text, nested.line.at
         if word := _UNSUPPORTED.match(text):
             raise _AfterBody(f"a sketch has no `{word[1]}`", "write the operations in place, in the loops")
@@ -173,7 +188,7 @@ class _Blocks:
         if parsed.kind == "bare":
             if not isinstance(value, Call):
                 raise Mistake("this line computes nothing", "write the operations out, or make it a comment")
-            binds = self.calls.statement(value, at)
+            binds = self.calls.statement(with_hints(value, atomic), at)
         elif parsed.kind == "=":
             binds = [self.calls.assignment(place, value, at) for place in places]
         else:
@@ -188,6 +203,8 @@ class _Blocks:
 
     def _for(self, parsed: Parsed, nested: _Nested, hints: set[str]) -> For:
         variable, values = parsed.parts
+        backwards = isinstance(values, Call) and values.name == "reversed" and len(values.args) == 1
+        values = children(values)[0] if backwards else values
         if not (isinstance(values, Call) and values.name in _RANGES and isinstance(variable, Name)):
             raise Mistake(
                 "a loop takes one name over a `range`",
@@ -202,6 +219,8 @@ class _Blocks:
             )
         zero, one = Literal(0, values.at), Literal(1, values.at)
         start, stop, stride = (zero, args[0], one) if len(args) == 1 else (*args, one)[:3]
+        if backwards:
+            start, stop, stride = _backwards(start, stop, stride)
         hints = hints | set(_RANGES[values.name])
         body, jump = self.body(self._inside(nested), hints)
         if jump == "break":

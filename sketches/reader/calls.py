@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 
 from sketches.diagnostics import Mistake, Reporter, did_you_mean
 from sketches.operations import ALIASES, OPERATIONS
@@ -41,6 +42,15 @@ _STORAGE = {
 
 def hint_words(*roots: Node) -> list[str]:
     return [word.strip().lower() for root in roots for node in nodes(root) if (word := word_of(node))]
+
+
+def with_hints(call: Call, hints: list[Node]) -> Call:
+    """The call as if the hints had been among its arguments."""
+    if not hints:
+        return call
+    call = _renamed(call)
+    words = Items((*hints, *filter(None, [call.option("llm_hint")])), hints[0].at)
+    return Call(call.name, call.args, call.at, (*_without(call, "llm_hint").options, ("llm_hint", words)))
 
 
 class Calls:
@@ -116,7 +126,7 @@ class Calls:
             total = options.pop(DESTINATION, None) or args.pop()
             product = self._bound(Call(call.name, tuple(args), call.at, tuple(options.items())))
             return Call("add", (total, product), call.at)
-        if call.name == "store" and {"atomic_add", "atomic"} & set(hint_words(options.get("llm_hint", call))):
+        if call.name == "store" and "llm_hint" in options and _asks_to_add(options["llm_hint"]):
             options["atomic"] = Literal(1, call.at)
         if "axis" in options and "axes" in operation.options:
             options["axes"] = options.pop("axis")
@@ -193,6 +203,19 @@ class Calls:
         return {key: Literal(value, at) for key, value in found.items()}
 
 
+def _asks_to_add(hints: Node) -> bool:
+    """An atomic hint changes the result, so it is never passed over as other hints are."""
+    atomic = [word for word in hint_words(hints) if word.startswith("atomic")]
+    for word in atomic:
+        if re.search("max|min|mul|sub|and|or|xchg|exch|cas", word):
+            raise Mistake(
+                f"a store can be `atomic_add`, but not `{word}`",
+                "store partial results to a scratch tensor, and combine them in a second loop",
+                hints.at,
+            )
+    return bool(atomic)
+
+
 def _name_of(call: Call) -> str:
     name = call.name if call.name in ALIASES else call.name.lower()
     return ALIASES.get(name, name)
@@ -217,6 +240,8 @@ def _regrouped(call: Call) -> Call:
         return Call(f"reduce_{name}", args, at, options)
     if name in ("max", "min", "and", "or") and 2 < len(args) < 9:
         return Call(name, (_regrouped(Call(name, args[:-1], at)), args[-1]), at, options)
+    if name == "transpose" and args[1:] == (Literal(0, at), Literal(1, at)):
+        args = (args[0], args[2], args[1])  # two axes to swap, not an order that changes nothing
     if name in ("reshape", "transpose") and len(args) > 2:
         return Call(name, (args[0], Items(args[1:], args[1].at)), at, options)
     if name == "gelu" and (form := call.option("approximate")):

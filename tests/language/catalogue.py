@@ -1206,3 +1206,189 @@ case(
     """,
     T=8,
 )
+
+# Hand-written buffer rings
+
+case(
+    "ring_of_three_stages",
+    PRODUCT,
+    np.matmul,
+    """
+    BM, BK, STAGES = 16, 32, 3
+    NK = ceil(K, BK)
+    a = alloc([STAGES, BM, BK]); b = alloc([STAGES, BK, N])
+    for m in range(0, M, BM):
+      acc = zeros([BM, N])
+      for k in range(NK + STAGES - 1):
+        if k < NK:
+          load(A[m:m+BM, k*BK:(k+1)*BK] -> a[k % STAGES, :, :])
+          load(B[k*BK:(k+1)*BK, :] -> b[k % STAGES])
+        if k >= STAGES - 1:
+          slot = (k - STAGES + 1) % STAGES
+          gemm(a[slot], b[slot], acc)
+      store(acc -> C[m:m+BM, :])
+    """,
+    BK=12,
+)
+
+case(
+    "ring_with_a_flipped_bit",
+    TO_SCALAR,
+    np.sum,
+    """
+    T = 16
+    ring = alloc([2, T]); side = 0; total = 0.0
+    load(X[0:T] -> ring[side])
+    for i in range(0, N, T):
+      load(X[i+T:i+2*T] -> ring[side ^ 1])
+      total += sum(ring[side])
+      side ^= 1
+    Y = total
+    """,
+    T=7,
+)
+
+case(
+    "core_reads_back_its_own_rows",
+    ("X[M, N]: f32", {"M": 11, "N": 37}),
+    lambda x: np.stack([x[row % 2 : row + 1 : 2].sum(axis=0) for row in range(len(x))]),
+    """
+    @llm_hint("parallel", "coreidx")
+    for core in range(2):
+      for row in range(core, M, 2):
+        X[row + 2, :] += X[row, :]
+    """,
+)
+
+# Counting from the end
+
+case(
+    "reversed_tiles",
+    VECTOR,
+    np.flip,
+    """
+    T = 32
+    for i in reversed(range(0, N, T)):
+      n = min(T, N - i)
+      store((X[i:i+n] * 1.0)[::-1] -> Y[N-i-n:N-i])
+    """,
+    T=7,
+)
+
+case(
+    "last_element_and_length_of_a_short_tile",
+    TO_SCALAR,
+    np.mean,
+    """
+    T = 8
+    total = 0.0; count = 0
+    for i in range(0, N, T):
+      sums = cumsum(X[i:min(i+T, N)]) + total
+      total = sums[-1]
+      count += len(sums)
+    Y = total / count
+    """,
+    T=32,
+)
+
+case(
+    "negated_constant_in_a_slice",
+    TO_ROWS,
+    lambda x: x[:, -1:].sum(axis=1) * 3 - x[:, :-1].sum(axis=1),
+    """
+    T, LAST = 4, 1
+    for i in range(0, M, T):
+      x = load(X[i:i+T, :])
+      Y[i:i+T] = 2 * sum(x[:, -LAST:], 1) + x[:, -LAST] - sum(x[:, :-LAST], 1)
+    """,
+    T=3,
+)
+
+case(
+    "halo_clamped_at_both_ends",
+    VECTOR,
+    lambda x: np.convolve(np.pad(x, 1), [1, 1, 1], "valid"),
+    """
+    T = 16
+    halo = alloc([T + 2])
+    for i in range(0, N, T):
+      fill(halo, 0)
+      low = max(i - 1, 0); high = min(i + T + 1, N)
+      load(X[low:high] -> halo[low-i+1:high-i+1])
+      store(halo[0:T] + halo[1:T+1] + halo[2:T+2] -> Y[i:i+T])
+    """,
+    T=5,
+)
+
+# Habits from NumPy and PyTorch
+
+case(
+    "transpose_names_two_axes",
+    ("X[N, N]: f32; Y[N, N]: f32", {"N": 20}),
+    np.transpose,
+    """
+    T = 10
+    for tile in range(ceil(N, T) ** 2):
+      i, j = divmod(tile, ceil(N, T))
+      Y[j*T:(j+1)*T, i*T:(i+1)*T] = X[i*T:(i+1)*T, j*T:(j+1)*T].transpose(0, 1)
+    """,
+    T=8,
+)
+
+case(
+    "rows_paired_with_labels",
+    ("X[M, N]: f32; labels[M]: i32; Y: f32", {"M": 11, "N": 37}),
+    lambda x, labels: (np.log(np.exp(x).sum(axis=1)) - x[np.arange(len(x)), labels]).sum(),
+    """
+    T = 4
+    for i in range(0, M, T):
+      x = load(X[i:i+T, :])
+      loss = sum(logsumexp(x, axis=1) - x[arange(T), labels[i:i+T]])
+      @llm_hint("atomic_add")
+      store(loss -> Y)
+    """,
+    T=3,
+)
+
+case(
+    "gather_of_columns",
+    ("X[M, N]: f32; columns[K]: i32; Y[M, K]: f32", {"M": 8, "N": 20, "K": 8}),
+    lambda x, columns: x[:, columns],
+    """
+    T = 8
+    for i in range(0, M, T):
+      Y[i:i+T, :] = gather(load(X[i:i+T, :]), columns[:], axis=1)
+    """,
+    T=3,
+)
+
+case(
+    "triangle_mask_and_spread",
+    TO_ROWS,
+    lambda x: np.tril(np.maximum(x, 0), 1).sum(axis=1) + np.triu(x).std(axis=1, ddof=-1),
+    """
+    T = 4
+    for i in range(0, M, T):
+      x = load(X[i:i+T, :])
+      spread = std(triu(x, i), axis=1, ddof=-1)
+      x[x < 0] = 0
+      Y[i:i+T] = sum(tril(x, diagonal=i + 1), axis=1) + spread
+    """,
+    T=3,
+)
+
+case(
+    "row_lengths_from_data",
+    ("X[M, N]: f32; lengths[M]: i32; Y[M]: f32", {"M": 11, "N": 37}),
+    lambda x, lengths: (x * (np.arange(x.shape[1]) < lengths[:, None])).sum(axis=1),
+    """
+    T = 16
+    for row in range(M):
+      n = min(lengths[row], N)
+      total = 0.0
+      for j in range(0, n, T):
+        total += sum(X[row, j:min(j+T, n)])
+      Y[row] = total
+    """,
+    T=5,
+)

@@ -69,6 +69,8 @@ MISTAKES = [
     (TO_SCALAR, PARALLEL + "for i in range(0, N, 16):\n  Y = sum(X[i:i+16])", "overwrites what another", "Y"),
     (TO_SCALAR, "s = 0.0\n" + PARALLEL + "for i in range(N):\n  s += X[i]\nY = s", "race", "s"),
     (("X[N]: f32", {"N": 8}), PARALLEL + "for i in range(N - 1):\n  X[i] = X[i + 1]", "read from", "X"),
+    (TO_SCALAR, 'store(max(X) -> Y, llm_hint="atomic_max")', "not `atomic_max`", '"atomic_max'),
+    (TO_SCALAR, "t = [X[0], X[1]]\nY = t[X[2] > 0]", "data cannot pick", "t[X"),
     (("X[N]: q4; Y[N]: f32", {"N": 8}), "Y[:] = X", "not an element type", "q4"),
     (("X[N, N]: f32; Y: f32", {"N": 40_000}), "Y = X[0, 0]", "over the limit", "X"),
 ]  # fmt: skip

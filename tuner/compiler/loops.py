@@ -109,6 +109,10 @@ def _merged(outer: Loop, cores: int, inner: Loop) -> Loop | None:
     core = outer.counter.name
     if variables(inner.trips) != {core} or carried_tiles(inner) or has_ordered_effects(outer):
         return None
+    # The hint parts the cores only. One core may well read what it stored in an earlier iteration.
+    reads_back = any(isinstance(array, Tensor) for array in arrays_written(inner) & arrays_read(inner))
+    if reads_back and "parallel" not in inner.hints:
+        return None
     shares = [evaluate(inner.trips, {core: number}) for number in range(cores)]
     total = sum(shares)
     if total == 0 or shares != [ceildiv(max(total - number, 0), cores) for number in range(cores)]:
