@@ -1,4 +1,4 @@
-"""Kernels of the bundled sketches, each with inputs and with its result in plain NumPy."""
+"""Kernels of known sketches, each with inputs and with its result in plain NumPy."""
 
 import random
 from dataclasses import dataclass
@@ -6,9 +6,10 @@ from functools import cached_property
 
 from sketches.compare import default_tolerance, mismatch
 from sketches.elaborate import elaborate
-from sketches.inputs import make_inputs
+from sketches.inputs import inputs_for
 from sketches.library import bundled_path
-from sketches.reader import read_sketch
+from sketches.reader import parse_sketch, read_sketch
+from tests.language.catalogue import CATALOGUE
 from tests.language.library import LIBRARY
 from tuner.architecture import load_architecture
 from tuner.compiler.mlir import print_mlir
@@ -31,10 +32,15 @@ class Case:
         settings = {**(self.shape or {}), **self.config}
         return " ".join([self.name, self.arch, *(f"{name}={value}" for name, value in settings.items())])
 
+    @property
+    def entry(self):
+        return LIBRARY.get(self.name) or CATALOGUE[self.name]
+
     @cached_property
     def task(self):
-        arch, sketch = load_architecture(self.arch), read_sketch(bundled_path(self.name))
-        return Task(sketch, self.shape or LIBRARY[self.name].shape, arch, arch.vtcm_bytes)
+        arch, path = load_architecture(self.arch), bundled_path(self.name)
+        sketch = read_sketch(path) if path else parse_sketch(self.entry.source)
+        return Task(sketch, self.shape or self.entry.shape, arch, arch.vtcm_bytes)
 
     @cached_property
     def kernel(self):
@@ -46,11 +52,11 @@ class Case:
 
     @cached_property
     def inputs(self):
-        return make_inputs(self.task.sketch, self.task.shape)
+        return inputs_for(elaborate(self.task.sketch, self.task.shape), seed=0)
 
     def mismatch(self, outputs):
         tolerance = default_tolerance(elaborate(self.task.sketch, self.task.shape))
-        expected = LIBRARY[self.name].expected(self.inputs)
+        expected = self.entry.expected(self.inputs)
         return mismatch(expected, outputs, tolerance, relative_to_scale=self.kernel.uses_hmx)
 
 
@@ -62,6 +68,11 @@ def drawn(name, seed, shape=None, arch="v75"):
         if space.admits(config):
             return Case(name, config, shape, arch)
 
+
+# What no bundled sketch has: branches that each end in threads, and addresses and branches chosen by data.
+BRANCHING_CASES = tuple(
+    Case(name, BUSY) for name in ("double_buffer_by_parity", "argmax_by_branches", "scatter_add")
+)
 
 # Shapes that meet the limits of a DMA descriptor, or that need none of its second dimension.
 EDGE_CASES = (

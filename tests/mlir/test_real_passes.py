@@ -3,7 +3,7 @@
 import pytest
 
 from sketches.library import bundled_names
-from tests.mlir.cases import BUSY, EDGE_CASES, HEXKL_SKETCHES, Case, drawn
+from tests.mlir.cases import BRANCHING_CASES, BUSY, EDGE_CASES, HEXKL_SKETCHES, Case, drawn
 from tests.mlir.real_checks import check
 from tests.mlir.tools import needs
 from tuner.architecture import architecture_names
@@ -21,6 +21,11 @@ def test_each_bundled_sketch(host, tmp_path, number, name):
 
 @pytest.mark.parametrize("case", EDGE_CASES, ids=str)
 def test_shapes_at_the_limits(host, tmp_path, case):
+    check(case, host, tmp_path)
+
+
+@pytest.mark.parametrize("case", BRANCHING_CASES, ids=str)
+def test_branches_and_addresses_that_depend_on_data(host, tmp_path, case):
     check(case, host, tmp_path)
 
 

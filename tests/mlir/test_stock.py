@@ -6,7 +6,7 @@ import pytest
 
 from sketches.library import bundled_names
 from tests.mlir import stock
-from tests.mlir.cases import BUSY, EDGE_CASES, HEXKL_SKETCHES, Case, drawn
+from tests.mlir.cases import BRANCHING_CASES, BUSY, EDGE_CASES, HEXKL_SKETCHES, Case, drawn
 from tests.mlir.tools import ToolFailed, needs
 
 pytestmark = needs("mlir-opt", "mlir-translate", "clang", "ld.lld")
@@ -35,6 +35,11 @@ def test_each_bundled_sketch_somewhere_in_its_space(run, name):
 
 @pytest.mark.parametrize("case", EDGE_CASES, ids=str)
 def test_shapes_at_the_limits(run, case):
+    assert run(case)[0] is None
+
+
+@pytest.mark.parametrize("case", BRANCHING_CASES, ids=str)
+def test_branches_and_addresses_that_depend_on_data(run, case):
     assert run(case)[0] is None
 
 

@@ -122,6 +122,7 @@ class _Printer:
                 if each.otherwise:
                     with w.region("else"):
                         self._block(each.otherwise)
+                        self._keep_apart()
             case Fork():
                 thread = w.name("thread")
                 with w.region(f"scf.forall ({thread}) in ({each.threads})"):
@@ -152,6 +153,10 @@ class _Printer:
                     "smin", w.binary("smax", value, w.number(each.cell.low)), w.number(each.cell.high)
                 )
                 self._set(each.cell.name, value)
+
+    def _keep_apart(self) -> None:
+        """Hexagon-MLIR merges branches that end alike, then cannot lower a merged join of threads."""
+        self._w.emit(f'llvm.call_intrinsic "llvm.donothing"() {{branch = {len(self._w.lines)}}} : () -> ()')
 
     def _set(self, cell: str, value: str) -> None:
         self._w.emit(f"memref.store {value}, {self._w.cells[cell]}[{self._w.index(0)}] : memref<1xi32>")
