@@ -35,7 +35,8 @@ def check(case, host, folder):
     outputs, usage = host.run(passes.optimise(llvm_ir), kernel, case.inputs, folder)
     assert (wrong := case.mismatch(outputs)) is None, wrong
     planned = plan_vtcm(kernel).total_bytes
-    assert peak_vtcm_bytes(optimised) == planned, f"allocates {peak_vtcm_bytes(optimised)}, not {planned}"
+    allocated = peak_vtcm_bytes(optimised, kernel.name)
+    assert allocated == planned, f"allocates {allocated}, not {planned}"
     assert usage.vtcm_bytes == planned, f"allocated {usage.vtcm_bytes} when it ran, not {planned}"
     assert usage.transfers > 0, "ran no DMA"
     assert max(usage.threads, 1) == kernel.threads, f"ran {usage.threads} threads, not {kernel.threads}"

@@ -27,7 +27,7 @@ def function(*lines):
     ],
 )
 def test_sizes_are_rounded_as_the_pool_rounds_them(call, expected):
-    assert peak_vtcm_bytes(function(call, "ret void")) == expected
+    assert peak_vtcm_bytes(function(call, "ret void"), "kernel") == expected
 
 
 def test_workspaces_that_follow_each_other_count_once_whatever_the_order_of_blocks():
@@ -40,14 +40,21 @@ def test_workspaces_that_follow_each_other_count_once_whatever_the_order_of_bloc
         *("last:", FREE, "br i1 %c, label %first, label %done"),
         *("between:", FREE, "br label %second"),
     )
-    assert peak_vtcm_bytes(ir) == 65536 + 16384
+    assert peak_vtcm_bytes(ir, "kernel") == 65536 + 16384
 
 
 def test_the_linked_runtime_is_not_counted():
     runtime = "define hidden ptr @hexagon_runtime_alloc_1d_dsp(i32 %0, i64 %1, i1 %2) {\n  ret ptr null\n}\n"
-    assert peak_vtcm_bytes(function(alloc(2048), alloc(2048), "ret void") + runtime) == 4096
+    runtime += function(alloc("%size"), "ret void").replace("@kernel", "@hexkl_matmul_f16f16_f32")
+    kernel = function(alloc(2048), alloc(2048), "ret void")
+    assert peak_vtcm_bytes(runtime + kernel + runtime, "kernel") == 4096
+
+
+def test_output_that_lacks_the_kernel_is_not_taken_to_need_nothing():
+    with pytest.raises(ValueError, match="does not define other"):
+        peak_vtcm_bytes(function(alloc(2048), "ret void"), "other")
 
 
 def test_a_size_that_is_not_constant_is_refused_and_not_guessed():
     with pytest.raises(ValueError, match="no constant size"):
-        peak_vtcm_bytes(function(alloc("%size"), "ret void"))
+        peak_vtcm_bytes(function(alloc("%size"), "ret void"), "kernel")

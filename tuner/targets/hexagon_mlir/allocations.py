@@ -2,7 +2,6 @@
 
 import re
 
-_FUNCTION = re.compile(r"^define .*?\{\n(.*?)^\}", re.MULTILINE | re.DOTALL)
 _LABEL = re.compile(r'^([\w.$-]+|"[^"]*"):.*$', re.MULTILINE)
 _SUCCESSOR = re.compile(r'\blabel %([\w.$-]+|"[^"]*")')
 # Later revisions drop the `_dsp`.
@@ -12,12 +11,16 @@ _CONSTANTS = re.compile(r"i32 [a-z ]*(\d+), i64 [a-z ]*(\d+), i1 [a-z ]*?(true|f
 _PAGE_BYTES, _LINE_BYTES = 2048, 128
 
 
-def peak_vtcm_bytes(llvm_ir: str) -> int:
-    """The most that is allocated at once, rounded as the runtime's pool rounds.
+def peak_vtcm_bytes(llvm_ir: str, function: str) -> int:
+    """The most that `function` has allocated at once, rounded as the runtime's pool rounds.
 
-    Raises `ValueError` for an allocation whose size is only known at run time.
+    The module also holds whole files of the runtime, with allocations that the kernel never reaches.
+    Raises `ValueError` if the function is missing, or a size is only known at run time.
     """
-    return max((_peak(body) for body in _FUNCTION.findall(llvm_ir)), default=0)
+    definition = re.search(rf"(?m)^define .*@{re.escape(function)}\(.*\n((?s:.*?))^\}}", llvm_ir)
+    if not definition:
+        raise ValueError(f"the compiler's output does not define {function}")
+    return _peak(definition[1])
 
 
 def _peak(body: str) -> int:

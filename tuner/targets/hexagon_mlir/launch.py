@@ -63,7 +63,7 @@ def compile_mlir(
     if reply.problem:
         raise CandidateFailure(Status.COMPILE_ERROR, reply.problem)
     try:
-        vtcm_bytes = peak_vtcm_bytes((folder / "kernel.ll").read_text(encoding="utf-8"))
+        vtcm_bytes = peak_vtcm_bytes((folder / "kernel.ll").read_text(encoding="utf-8"), FUNCTION)
     except ValueError as error:
         raise CandidateFailure(Status.COMPILE_ERROR, f"its VTCM cannot be counted: {error}") from None
     return Binary((folder / "kernel.o").read_bytes(), options, vtcm_bytes)
