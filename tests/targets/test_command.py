@@ -1,11 +1,13 @@
 """The `command` target, with real programs."""
 
 import json
+import re
 import shlex
 import sys
 
 import pytest
 
+from tests.mlir.cases import BUSY, Case
 from tests.targets.stand_ins.boards import write_script
 from tuner.cli import main
 from tuner.outcome import CandidateFailure, Status
@@ -82,7 +84,7 @@ def test_a_command_that_cannot_run_is_explained(tmp_path, command, advice):
     assert advice in requirement.detail
 
 
-def test_the_program_gets_its_own_words_and_the_three_files(tmp_path, monkeypatch, capsys):
+def test_the_program_gets_its_own_words_and_the_candidates_files(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "harness.py").write_text(
         "import shutil, sys\n"
@@ -96,8 +98,29 @@ def test_the_program_gets_its_own_words_and_the_three_files(tmp_path, monkeypatc
     trial, kept = json.loads(capsys.readouterr().out), tmp_path / "kept"
     assert (trial["time_us"], trial["timing"]) == (42, "measured")
     assert (tmp_path / "word").read_text() == "$HOME; *"
-    assert sorted(path.name for path in kept.iterdir()) == ["config.json", "kernel.mlir", "kernel.o"]
+    assert sorted(path.name for path in kept.iterdir()) == [
+        "config.json",
+        "kernel.json",
+        "kernel.mlir",
+        "kernel.o",
+    ]
     assert json.loads((kept / "config.json").read_text()) == trial["config"]
     assert "memref.dma_wait" in (kept / "kernel.mlir").read_text()
     code = (kept / "kernel.o").read_bytes()
     assert (code[:4], code[18]) == (b"\x7fELF", 164)  # EM_HEXAGON
+
+
+def test_a_harness_is_told_all_it_needs_to_call_the_object(tmp_path):
+    case = Case("matmul", {"m0": 32, "n0": 64, "k0": 64, **BUSY}, {"M": 70, "N": 130, "K": 200})
+    files = CommandTarget("true").build(case.task, case.config, case.kernel, tmp_path).files
+    told, mlir = json.loads(files["kernel.json"]), files["kernel.mlir"].decode()
+    assert told["function"].encode() + b"\0" in files["kernel.o"]
+    assert [tuple(each.values()) for each in told["tensors"]] == [
+        ("A", "float16", [70, 200], 28_000, True, False),
+        ("B", "float16", [200, 130], 52_000, True, False),
+        ("C", "float32", [70, 130], 36_400, False, True),
+    ]
+    assert told["vtcm_bytes"] == sum(map(int, re.findall(r"alloc\(\).*<(\d+)xi8, 1>", mlir))) > 0
+    assert f"%tags = memref.alloc() : memref<{told['dma_tags']}xi32>" in mlir
+    assert (told["ddr_bytes"], told["threads"]) == (0, 3)
+    assert told["hexagon_options"]["enableBufferization"] is False

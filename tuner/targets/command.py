@@ -11,7 +11,7 @@ from pathlib import Path
 
 from search_spaces.knobs import Config
 from sketches.errors import InputError
-from tuner.compiler.kernel import Kernel
+from tuner.compiler.kernel import Kernel, Place
 from tuner.outcome import CandidateFailure, Status, Timing
 from tuner.targets.process import excerpt, lines_of, run_program, with_cause
 from tuner.targets.target import Build, Measurement, Requirement, Station, StationLost
@@ -50,7 +50,8 @@ class CommandTarget:
         from tuner.compiler.vtcm import plan_vtcm
 
         files = {
-            "config.json": (json.dumps(dict(config), indent=2) + "\n").encode(),
+            "config.json": _json(dict(config)),
+            "kernel.json": _json(_describe(kernel)),
             "kernel.mlir": print_mlir(kernel, task.arch).encode(),
             "kernel.o": compile_object(kernel, task.arch),
         }
@@ -84,7 +85,7 @@ class CommandTarget:
             raise InputError(f"--measure-command cannot be split into words: {str(error).lower()}") from None
         if not words:
             raise InputError(
-                "pass --measure-command 'PROG ARGS'. It is given a folder that holds config.json, "
+                "pass --measure-command 'PROG ARGS'. It is given a folder with config.json, kernel.json, "
                 "kernel.mlir and kernel.o, and its last line of output is the time in microseconds"
             )
         return words
@@ -103,6 +104,37 @@ class CommandTarget:
 
     def _start_folder(self) -> Path | None:
         return self.directory if self.directory.is_dir() else None  # another node may not have it
+
+
+def _describe(kernel: Kernel) -> dict[str, object]:
+    """What a harness must know to call `kernel.o`, or to compile `kernel.mlir`."""
+    from tuner.compiler.llvm import working_bytes
+    from tuner.compiler.mlir import hexagon_options
+
+    tensors = [
+        {
+            "name": tensor.name,
+            "dtype": tensor.dtype.numpy_name,
+            "shape": tensor.shape,
+            "size_bytes": buffer.size_bytes,
+            "is_input": tensor.is_input,
+            "is_output": tensor.is_output,
+        }
+        for tensor, buffer in zip(kernel.tensors, kernel.arguments, strict=True)
+    ]
+    return {
+        "function": kernel.name,
+        "tensors": tensors,
+        "vtcm_bytes": working_bytes(kernel, Place.VTCM),
+        "ddr_bytes": working_bytes(kernel, Place.DDR),
+        "dma_tags": kernel.tags,
+        "threads": kernel.threads,
+        "hexagon_options": hexagon_options(kernel),
+    }
+
+
+def _json(data: Mapping[str, object]) -> bytes:
+    return (json.dumps(data, indent=2) + "\n").encode()
 
 
 def _time_us(output: str) -> float:
