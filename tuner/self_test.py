@@ -4,12 +4,13 @@ import statistics
 import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from search_spaces.knobs import Config
 from sketches.errors import InputError
 from sketches.library import bundled_path
 from tuner import api
-from tuner.architecture import load_architecture
+from tuner.architecture import Architecture, load_architecture
 from tuner.errors import RunError
 from tuner.targets.hexagon_mlir.device import DeviceTarget
 from tuner.targets.hexagon_mlir.simulator import HexagonSimTarget
@@ -23,7 +24,7 @@ _LIMIT_S = 600.0
 @dataclass(frozen=True)
 class _Case:
     name: str
-    sketch: str
+    sketch: str  # the name of a bundled one, or the text of another
     shape: Mapping[str, int]
     config: Config = field(default_factory=dict)
 
@@ -31,16 +32,31 @@ class _Case:
 # No tile divides these shapes, and every loop goes round several times.
 _PRODUCT = {"M": 100, "N": 200, "K": 150}
 _TILES = {"m0": 32, "n0": 64, "k0": 64}
-_CASES = (
-    _Case("DMA and qfloat sums", "matmul", _PRODUCT, _TILES),
-    _Case("double buffering", "matmul", _PRODUCT, {**_TILES, "double_buffer": True}),
-    _Case("threads", "matmul", _PRODUCT, {**_TILES, "threads": 2}),
-    _Case("HexKL", "matmul", _PRODUCT, {**_TILES, "hexkl": True}),
-    _Case("integer multiplies", "matmul_i8", _PRODUCT),
-    _Case("vector math", "gelu", {"N": 5003}),
-    _Case("reductions", "softmax", {"B": 11, "N": 300}),
-    _Case("a very short kernel", "relu", {"N": 256}),
-)
+
+# No bundled sketch has the scalar core read what DMA wrote, or DMA read what the core wrote.
+_ADD_ROWS = """
+sketch add_rows {
+  symbols: N, V, D;
+  tensors: Table[V, D]: f32; Ids[N]: i32; Y[N, D]: f32;
+  for i in range(N):
+    row = Ids[i]
+    store(load(Y[i, :]) + load(Table[row, :]) -> Y[i, :])
+}
+"""
+
+
+def _cases(arch: Architecture) -> Iterator[_Case]:
+    yield _Case("DMA and qfloat sums", "matmul", _PRODUCT, _TILES)
+    yield _Case("double buffering", "matmul", _PRODUCT, {**_TILES, "double_buffer": True})
+    every_context = {**_TILES, "m0": 96, "threads": arch.hvx_contexts}
+    yield _Case("a thread on every HVX context", "matmul", _PRODUCT, every_context)
+    if arch.hexkl:
+        yield _Case("HexKL", "matmul", _PRODUCT, {**_TILES, "hexkl": True})
+    yield _Case("integer multiplies", "matmul_i8", _PRODUCT)
+    yield _Case("vector math", "gelu", {"N": 5003})
+    yield _Case("reductions", "softmax", {"B": 11, "N": 300})
+    yield _Case("indices from data, in place", _ADD_ROWS, {"N": 150, "V": 13, "D": 50})
+    yield _Case("a very short kernel", "relu", {"N": 256})
 
 
 def self_test(target: DeviceTarget | HexagonSimTarget) -> Iterator[Requirement]:
@@ -63,24 +79,23 @@ def _steps(target: DeviceTarget | HexagonSimTarget) -> Iterator[Requirement]:
     clock = f"{report.clock_mhz:.0f} MHz" if report.clock_mhz else "no cycle counter"
     vtcm = f"{format_bytes(report.vtcm_free_bytes)} of {format_bytes(report.vtcm_total_bytes)} of VTCM free"
     yield Requirement("an empty kernel", report.vtcm_free_bytes > 0, f"{vtcm}, {clock}")
-    for case in _CASES:
-        if arch.hexkl or not case.config.get("hexkl"):
-            yield _run(case, target, arch.name)
+    for case in _cases(arch):
+        yield _run(case, target, arch.name)
     if isinstance(target, DeviceTarget):
         yield _check_clean(target)
 
 
 def _run(case: _Case, target: DeviceTarget | HexagonSimTarget, arch: str) -> Requirement:
     try:
-        with tempfile.TemporaryDirectory(prefix="sketch-tune-") as results:
+        with tempfile.TemporaryDirectory(prefix="sketch-tune-") as folder:
             outcome = api.measure(
-                str(bundled_path(case.sketch)),
+                _sketch_file(case, Path(folder)),
                 shape=case.shape,
                 arch=arch,
                 fixed=case.config,
                 target=target,
                 timeout_s=_LIMIT_S,
-                results=results,
+                results=Path(folder, "results"),
             )
     except (InputError, RunError) as error:
         return Requirement(case.name, False, str(error))
@@ -89,6 +104,14 @@ def _run(case: _Case, target: DeviceTarget | HexagonSimTarget, arch: str) -> Req
     spread = (max(outcome.samples_us) - min(outcome.samples_us)) / statistics.median(outcome.samples_us)
     time = f"{format_time(outcome.time_us)} {target.timing.value}"
     return Requirement(case.name, True, f"right output; {time}, samples within {spread:.1%}")
+
+
+def _sketch_file(case: _Case, folder: Path) -> Path:
+    if case.sketch.isidentifier() and (path := bundled_path(case.sketch)):
+        return path
+    path = folder / "case.sketch"
+    path.write_text(case.sketch, encoding="utf-8")
+    return path
 
 
 def _check_clean(target: DeviceTarget) -> Requirement:

@@ -184,6 +184,23 @@ def test_a_missing_archive_is_named_and_installing_it_changes_the_key(
     assert target.identity(task) != complete
 
 
+def test_doctor_finds_the_missing_runtime_that_would_break_every_link(monkeypatch):
+    assert all(each.met for each in HexagonSimTarget().requirements())
+    monkeypatch.setenv("HEXAGON_RUNTIME_LIBS_DIR", "")  # as upstream has it without linalg-hexagon-opt
+    assert [each.name for each in HexagonSimTarget().requirements() if not each.met] == [
+        "HEXAGON_RUNTIME_LIBS_DIR"
+    ]
+    with pytest.raises(InputError, match="qhmath_hvx"):
+        HexagonSimTarget().stations()
+
+
+def test_doctor_says_that_hexkl_is_missing_but_does_not_insist(monkeypatch):
+    monkeypatch.delenv("HEXKL_ROOT")
+    found = {each.name: each for each in HexagonSimTarget().requirements()}
+    assert found["HexKL"].met
+    assert "--set hexkl=off" in found["HexKL"].detail
+
+
 @pytest.mark.parametrize("status", [0, 1], ids=["hidden by the runner", "passed on"])
 def test_a_dsp_crash_is_the_candidates_with_the_boards_log(task, build, board, folder, status):
     (board / "once").write_text(
@@ -251,4 +268,4 @@ def test_a_hang_is_a_timeout_and_the_board_is_cleaned(board, tmp_path, capsys):
 
 def test_the_self_test_passes(capsys):
     assert main(["doctor", "--target", "device", "--self-test"]) == 0
-    assert capsys.readouterr().out.count("right output") == 8
+    assert capsys.readouterr().out.count("right output") == 9

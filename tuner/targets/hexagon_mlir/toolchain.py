@@ -17,9 +17,10 @@ from tuner.targets.target import Requirement
 # Upstream hands paths and serial numbers to a shell without quotes.
 SHELL_SAFE = re.compile(r"[\w.,:+@=/-]+")
 
+_THREAD_LIBRARY = "multithreading/libhexagon_mlir_async_runtime.a"
 THREAD_ADVICE = (
     "set HEXAGON_RUNTIME_LIBS_DIR to the folder of Hexagon-MLIR's build that holds "
-    "multithreading/libhexagon_mlir_async_runtime.a"
+    f"{_THREAD_LIBRARY}, or put the built linalg-hexagon-opt on PATH"
 )
 HEXKL_ADVICE = "get HexKL from Qualcomm's Software Center and set HEXKL_ROOT, or pass --set hexkl=off"
 
@@ -38,7 +39,8 @@ def check_installation(installation: Installation) -> list[Requirement]:
     found = [_check_python(installation, reply), _check_version()]
     found += [_check_folder(name, settings.get(name), advice) for name, advice in _FOLDERS.items()]
     if all(each.met for each in found):
-        found += [check_tool("hexagon-clang++"), _check_quoting(settings)]
+        found += [check_tool("hexagon-clang++"), _check_runtime(settings), _check_hexkl(settings)]
+        found.append(_check_quoting(settings))
     return found
 
 
@@ -74,13 +76,25 @@ def toolchain_identity(installation: Installation, arch: Architecture) -> dict[s
         "hexagon_mlir": reply.data["digest"],
         "llvm_arguments": os.environ.get("HEXAGON_LLVM_ARGS", ""),
         "tools": check_tool("hexagon-clang++").detail,
-        "hexkl": _archive_sizes(settings["HEXKL_ROOT"], f"lib/**/*_v{arch.version}/libhexkl_m*.a"),
-        "threads": _archive_sizes(settings["HEXAGON_RUNTIME_LIBS_DIR"], "multithreading/*_async_runtime.a"),
+        "hexkl": _sizes(_hexkl_archives(settings)),
+        "threads": _sizes(_thread_archives(settings)),
     }
 
 
-def _archive_sizes(folder: str, pattern: str) -> str:
-    paths = sorted(Path(folder).glob(pattern)) if folder else []
+def _hexkl_archives(settings: Mapping[str, str]) -> list[Path]:
+    return _find(settings.get("HEXKL_ROOT"), f"lib/**/*_v{built_for()}/libhexkl_m*.a")
+
+
+def _thread_archives(settings: Mapping[str, str]) -> list[Path]:
+    return _find(settings.get("HEXAGON_RUNTIME_LIBS_DIR"), _THREAD_LIBRARY)
+
+
+def _find(folder: str | None, pattern: str) -> list[Path]:
+    """The launcher runs in the candidate's folder, where a relative path leads nowhere."""
+    return sorted(Path(folder).glob(pattern)) if folder and Path(folder).is_absolute() else []
+
+
+def _sizes(paths: list[Path]) -> str:
     return ",".join(str(path.stat().st_size) for path in paths) or "absent"
 
 
@@ -125,6 +139,22 @@ def _check_folder(name: str, value: str | None, advice: str) -> Requirement:
     if not (Path(value).is_absolute() and Path(value).is_dir()):
         return Requirement(name, False, f"{value} is not the full path of a folder: {advice}")
     return Requirement(name, True, value)
+
+
+def _check_runtime(settings: Mapping[str, str]) -> Requirement:
+    """Not only for threads: with no folder, upstream links with a bare `-L` that swallows the next flag."""
+    name = "HEXAGON_RUNTIME_LIBS_DIR"
+    folder = settings.get(name)
+    if _thread_archives(settings):
+        return Requirement(name, True, str(folder))
+    problem = f"{folder} is not the full path of the runtime" if folder else "not set"
+    return Requirement(name, False, f"{problem}: {THREAD_ADVICE}")
+
+
+def _check_hexkl(settings: Mapping[str, str]) -> Requirement:
+    if archives := _hexkl_archives(settings):
+        return Requirement("HexKL", True, str(archives[0].parent))
+    return Requirement("HexKL", True, f"optional, but candidates that use it will fail: {HEXKL_ADVICE}")
 
 
 def _check_quoting(settings: Mapping[str, str]) -> Requirement:
