@@ -1,5 +1,6 @@
 """Tunes one task: this is where the space, the search, the workers and the store meet."""
 
+import math
 import re
 import time
 from collections.abc import Callable, Mapping
@@ -30,6 +31,7 @@ class Plan:
 def tune_task(bench: Bench, plan: Plan, progress: Callable[[Progress], None] | None = None) -> Tuning:
     """Call it inside `bench.running`. On Ctrl-C it returns what it has, marked as interrupted."""
     start_s = time.monotonic()
+    bench.evaluator.finish_by(start_s + (plan.settings.time_budget_s or math.inf))
     task, target = bench.task, bench.rig.target
     space = task_space(task, plan.fixed, plan.ranges, target.name)
     earlier, elsewhere = bench.stored()

@@ -38,7 +38,7 @@ if serial in plan.get("offline", []):
     print("device offline", file=sys.stderr)
     sys.exit(75)
 if fault == "hang" or len(starts) >= plan.get("hang_after", math.inf):
-    busy = subprocess.Popen(["sh", "-c", "while :; do :; done"])
+    busy = subprocess.Popen(["sh", "-c", "while :; do sleep 0.1; done"])
     log("hang", pids=[os.getpid(), busy.pid])
     busy.wait()
 if fault == "crash":

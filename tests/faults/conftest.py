@@ -1,7 +1,13 @@
 import pytest
 
 from tests.faults.scene import Scene
-from tests.workers.processes import marked_processes, private_network
+from tests.workers.processes import marked_processes, private_network, warm_child  # noqa: F401
+
+
+@pytest.fixture(autouse=True)
+def own_turns(tmp_path, monkeypatch):
+    """Or tests that run at once would wait for each other's boards."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
 
 
 @pytest.fixture

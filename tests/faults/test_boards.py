@@ -1,10 +1,14 @@
 """Boards that drop out, warm up, or have less memory than their architecture."""
 
+import pytest
+
 import tuner
 from tests.faults.scene import SHAPE, finish
 from tuner.targets.sim import SimTarget
 from tuner.targets.target import Station
 from tuner.workers import dispatch, drift
+
+pytestmark = pytest.mark.usefixtures("warm_child")
 
 STEPS = [32 * count for count in range(1, 17)]
 
@@ -17,6 +21,28 @@ def test_15_eight_workers_never_overlap_timings_on_one_board(scene, network):
         assert kinds and kinds == ["start", "end"] * (len(kinds) // 2)
     kinds = "".join(event["event"][0] for event in scene.events())
     assert "ss" in kinds  # the two boards did work at once
+
+
+@pytest.mark.parametrize("station", [["--device", "shared"], []], ids=["a board", "a command"])
+def test_a_second_command_waits_its_turn(scene, station):
+    flags = [*scene.board(faults={"64": "hang"}), *station, "--results", scene.results]
+    words = ["measure", scene.sketch, "--shape", "N=4096", "--json", *flags]
+    holder = scene.start([*words, "--set", "step=64"])
+    scene.wait_for(holder, lambda: scene.events("hang"))
+    heard = []
+
+    def end_the_holder(text):
+        if "take turns" in text:
+            heard.append(len(scene.events("start")))
+            holder.kill()
+
+    target = tuner.TargetSettings("command", flags[3], tuple(station[1:]))
+    outcome = tuner.measure(
+        scene.sketch, shape=SHAPE, target=target, results=scene.results, notify=end_the_holder
+    )
+    holder.kill()
+    holder.communicate()
+    assert heard == [1] and outcome.status == "measured"
 
 
 def test_a_board_that_drops_out_is_set_aside_and_no_candidate_is_blamed(scene, monkeypatch):

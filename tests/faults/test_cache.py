@@ -7,6 +7,8 @@ from tuner.architecture import architecture_toml, load_architecture
 from tuner.store import keys
 from tuner.targets.sim import SimTarget
 
+pytestmark = pytest.mark.usefixtures("warm_child")
+
 
 def test_01_another_shape_dtype_body_or_target_is_measured_afresh(scene):
     flags = scene.steps(256)

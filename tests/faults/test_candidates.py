@@ -2,11 +2,13 @@
 
 import os
 import time
+from types import SimpleNamespace
 
 import tuner
 from tests.faults.scene import SHAPE, command
 from tuner.targets.sim import SimTarget
 from tuner.targets.target import Measurement
+from tuner.workers import patience
 
 
 def test_09_failed_nan_infinite_and_zero_times_never_rank_first(scene):
@@ -41,7 +43,7 @@ def test_10_a_compiler_that_aborts_or_hangs_and_a_runner_that_crashes_cost_one_c
         ranges={"step": [32, 64, 96, 128, 256, 512]},
         strategy="grid",
         target=Faulty(),
-        timeout_s=4,
+        timeout_s=8,
         workers=0,
         results=scene.results,
     )
@@ -65,15 +67,28 @@ def test_11_a_default_that_does_not_fit_is_reported_and_the_search_goes_on(scene
 
 def test_12_13_a_hang_is_ended_with_its_children_before_the_next_timing(scene):
     flags = [*scene.steps(256, 512), *scene.board(faults={"256": "hang"})]
-    ran = scene.tune(*flags, "--timeout", 3)
+    ran = scene.tune(*flags, "--timeout", 8)
     assert ran.by_step() == {256: "timeout", 512: "measured"}
     start, hang, *later = scene.events()
     assert (start["event"], hang["event"]) == ("start", "hang")
     assert later and not any(event.get("strays") for event in later)
 
     scene.board()
-    assert scene.tune(*flags, "--timeout", 3).by_step()[256] == "timeout"
+    assert scene.tune(*flags, "--timeout", 8).by_step()[256] == "timeout"
     assert scene.tune(*flags, "--timeout", 30).best["config"]["step"] == 256
+
+
+def test_a_hang_does_not_outlast_the_time_budget_and_is_no_verdict(scene, monkeypatch):
+    def late_once_one_is_timed():
+        return time.monotonic() + 1000 * bool(scene.events("end"))
+
+    monkeypatch.setattr(patience, "time", SimpleNamespace(monotonic=late_once_one_is_timed))
+    monkeypatch.setattr(patience, "LEAST_SHARE", 0.01)
+    flags = [*scene.steps(256, 512), "--timeout", 500]
+    ran = scene.tune(*flags, *scene.board(faults={"512": "hang"}), "--time-budget", 1000)
+    assert ran.by_step() == {256: "measured", 512: "timeout"}
+    assert "time budget" in ran.by_step("reason")[512]
+    assert scene.tune(*flags, *scene.board()).by_step()[512] == "measured"
 
 
 def test_14_a_lucky_sample_does_not_win_and_ties_break_the_same_way_each_time(scene):

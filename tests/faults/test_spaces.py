@@ -4,6 +4,8 @@ import pytest
 
 from tests.faults.scene import TWICE, Scene, finish
 
+pytestmark = pytest.mark.usefixtures("warm_child")
+
 STEPS = [32 * count for count in range(1, 25)]
 
 

@@ -5,6 +5,8 @@ import pytest
 
 from tests.faults.scene import TWICE, Scene, command
 
+pytestmark = pytest.mark.usefixtures("warm_child")
+
 # Only 1024 covers all of Y.
 FOUR_BLOCKS = TWICE.replace("step=256", "step=1024").replace("ceil(N, step)", "4")
 # It writes all of Y at any step, but each tile is divided by its own sum.

@@ -4,10 +4,16 @@ import contextlib
 import os
 import shutil
 import subprocess
+import sys
 import time
+from types import SimpleNamespace
 
 import psutil
 import pytest
+
+from tuner.workers import pool
+from tuner.workers.child import Child
+from tuner.workers.process import Surroundings
 
 
 @contextlib.contextmanager
@@ -22,6 +28,16 @@ def private_network():
         if not holder.stdout.readline():
             pytest.skip(reason)
         yield ["nsenter", f"--net=/proc/{holder.pid}/ns/net"]
+
+
+@pytest.fixture(scope="module")
+def warm_child():
+    """One child serves a module's commands with `--workers 0`. Starting one is most of what each costs."""
+    child = Child(Surroundings(), tuple(sys.path))
+    lent = SimpleNamespace(run=child.run, close=lambda: None)
+    with contextlib.closing(child), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pool, "Child", lambda *arguments: lent)
+        yield
 
 
 def wait_until(condition, timeout_s=120):

@@ -4,6 +4,7 @@ The child lives on between jobs, because its imports and its cache of compiled r
 """
 
 import errno
+import os
 import pickle
 import sys
 import tempfile
@@ -17,6 +18,7 @@ from tuner.outcome import CandidateFailure
 from tuner.targets.target import StationLost
 from tuner.workers.messages import Ending, Reply, Request
 from tuner.workers.process import GuardedProcess, Surroundings
+from tuner.workers.turns import turn
 
 START_TIMEOUT_S = 120.0
 RECOVERY_TIMEOUT_S = 60.0
@@ -29,6 +31,12 @@ class Child:
         self._process: GuardedProcess | None = None
 
     def run(self, request: Request) -> Reply:
+        if request.turn is None:
+            return self._run(request)
+        with turn(request.turn, self._surroundings.environment or os.environ) as is_ours:
+            return self._run(request) if is_ours else Reply(Ending.BUSY)
+
+    def _run(self, request: Request) -> Reply:
         reply = self._call(request.call, request.timeout_s)
         if reply.ending is Ending.TIMED_OUT and request.recovery is not None:
             recovery = self._call(request.recovery, RECOVERY_TIMEOUT_S)
@@ -103,10 +111,11 @@ def serve(connection: Connection, folder: Path) -> None:
 
 
 def _answer(call: Callable[[Path], object], scratch: Path) -> Reply:
+    start_s = time.monotonic()
     try:
         with tempfile.TemporaryDirectory(dir=scratch, ignore_cleanup_errors=True) as folder:
             value = call(Path(folder))
-        return Reply(Ending.RETURNED, value=pickle.dumps(value))
+        return Reply(Ending.RETURNED, value=pickle.dumps(value), elapsed_s=time.monotonic() - start_s)
     except CandidateFailure as failure:
         return Reply(Ending.RETURNED, value=pickle.dumps(failure))
     except StationLost as error:

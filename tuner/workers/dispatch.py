@@ -5,8 +5,8 @@ import os
 import pickle
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Generic, Self, TypeVar
@@ -19,6 +19,7 @@ from tuner.errors import RunError
 from tuner.outcome import CandidateFailure, Status
 from tuner.targets.target import Station
 from tuner.workers.messages import Ending, Reply, Request, Slot
+from tuner.workers.patience import Patience
 from tuner.workers.pool import Pool, SerialPool
 from tuner.workers.ray_pool import RayPool
 
@@ -38,6 +39,12 @@ class Job(Generic[T]):
     crash_status: Status = Status.CRASHED
     recovery: Callable[[Station | None, Path], None] | None = None  # cleans up after a killed `call`
     warm_slot: Slot | None = None  # where it would run fastest
+    only_on: Slot | None = None  # if that slot is set aside, the job is dropped
+    patience: Patience = field(default_factory=Patience)  # may shorten `timeout_s`
+
+
+class CutShort(CandidateFailure):
+    """A job was ended before its own time limit, which is no verdict on its candidate."""
 
 
 class Workers:
@@ -56,6 +63,7 @@ class Workers:
         self._local: Workers | None = None
         self._failures: Counter[Slot] = Counter()
         self._rest_until: dict[Slot, float] = {}
+        self._shared: set[Slot] = set()  # those that another command has been seen to use
         self.set_aside: dict[Slot, str] = {}  # with the reason for each
 
     def __enter__(self) -> Self:
@@ -98,25 +106,32 @@ class Workers:
         if not jobs:
             return
         pool = self.start()
-        waiting = deque(range(len(jobs)))
-        busy: dict[Slot, int] = {}
+        waiting = deque(at for at, job in enumerate(jobs) if job.only_on not in self.set_aside)
+        busy: dict[Slot, tuple[int, Request]] = {}
         try:
             slots = slots or [Slot(number) for number in range(pool.size)]
             while waiting or busy:
-                for slot in self._idle(slots, busy)[: len(waiting)]:
-                    busy[slot] = next((each for each in waiting if jobs[each].warm_slot == slot), waiting[0])
-                    waiting.remove(busy[slot])
-                    pool.submit(slot, _request(jobs[busy[slot]], slot))
+                for slot in self._idle(slots, busy):
+                    if (index := _next_for(slot, waiting, jobs)) is None:
+                        continue
+                    waiting.remove(index)
+                    request = _request(jobs[index], slot)
+                    busy[slot] = index, request
+                    pool.submit(slot, request)
                 if (answer := pool.wait(_POLL_S)) is None:
                     continue
                 slot, reply = answer
-                index = busy.pop(slot)
-                if reply.ending is Ending.LOST:
+                index, request = busy.pop(slot)
+                if reply.ending is Ending.BUSY:
+                    self._note_sharing(slot)
+                    waiting.appendleft(index)
+                elif reply.ending is Ending.LOST:
                     self._note_failure(slot, reply.reason)
-                    waiting.append(index)
+                    if jobs[index].only_on not in self.set_aside:
+                        waiting.append(index)
                 else:
                     del self._failures[slot]
-                    yield index, _result(jobs[index], reply), slot
+                    yield index, _result(jobs[index], request, reply), slot
         except BaseException:
             self.close()  # or replies to these jobs would be taken for replies to later ones
             raise
@@ -126,7 +141,7 @@ class Workers:
         ((_, result, slot),) = self.run([job], slots)
         return result, slot
 
-    def _idle(self, slots: Sequence[Slot], busy: dict[Slot, int]) -> list[Slot]:
+    def _idle(self, slots: Sequence[Slot], busy: Container[Slot]) -> list[Slot]:
         usable = [slot for slot in slots if slot not in self.set_aside]
         if not usable:
             reasons = "".join(f"\n  {slot}: {self.set_aside[slot]}" for slot in slots)
@@ -136,6 +151,11 @@ class Workers:
             )
         now = time.monotonic()
         return [slot for slot in usable if slot not in busy and self._rest_until.get(slot, -math.inf) <= now]
+
+    def _note_sharing(self, slot: Slot) -> None:
+        if slot not in self._shared:
+            self._shared.add(slot)
+            self.notify(f"note: another sketch-tune is timing on {slot}, so the two take turns")
 
     def _note_failure(self, slot: Slot, reason: str) -> None:
         self._failures[slot] += 1
@@ -166,19 +186,30 @@ def _checked_count(count: int | None, address: str | None) -> int | None:
     return count
 
 
+def _next_for(slot: Slot, waiting: Iterable[int], jobs: Sequence[Job[T]]) -> int | None:
+    allowed = [index for index in waiting if jobs[index].only_on in (None, slot)]
+    return min(allowed, key=lambda index: jobs[index].warm_slot != slot, default=None)
+
+
 def _request(job: Job[T], slot: Slot) -> Request:
     """Cloudpickle can send a target whose class is defined in the user's own script."""
     recovery = job.recovery and cloudpickle.dumps(partial(job.recovery, slot.station))
-    return Request(cloudpickle.dumps(partial(job.call, slot.station)), job.timeout_s, recovery)
+    call = cloudpickle.dumps(partial(job.call, slot.station))
+    return Request(call, job.patience.limit_s(job.timeout_s), recovery, slot.turn)
 
 
-def _result(job: Job[T], reply: Reply) -> T | CandidateFailure:
+def _result(job: Job[T], request: Request, reply: Reply) -> T | CandidateFailure:
     match reply.ending:
         case Ending.REFUSED:
             raise InputError(reply.reason)
+        case Ending.TIMED_OUT if request.timeout_s < job.timeout_s:
+            waited = f"{job.activity} was ended after {request.timeout_s:.3g} s to keep to the time budget"
+            return CutShort(Status.TIMEOUT, f"{waited}; a later run may try it again")
         case Ending.TIMED_OUT:
             return CandidateFailure(Status.TIMEOUT, f"{job.activity} {reply.reason}")
         case Ending.CRASHED:
             return CandidateFailure(job.crash_status, f"{job.activity} {reply.reason}")
     value: T | CandidateFailure = pickle.loads(reply.value)
+    if not isinstance(value, CandidateFailure):
+        job.patience.saw(reply.elapsed_s)
     return value

@@ -1,7 +1,7 @@
 """Notices when heat or a change of clocks makes a station faster or slower than it was."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from search_spaces.knobs import Config
@@ -23,7 +23,8 @@ class _Control:
 class DriftWatch:
     """The first config that a station times is its control, and is timed again there now and then."""
 
-    def __init__(self, retime: Callable[[Config, Slot], float | None]) -> None:
+    def __init__(self, retime: Callable[[Mapping[Slot, Config]], Mapping[Slot, float]]) -> None:
+        """`retime` times a config on each station, all at once, and leaves out those that fail."""
         self._retime = retime
         self._controls: dict[Slot, _Control] = {}
 
@@ -31,19 +32,30 @@ class DriftWatch:
         self._controls.setdefault(slot, _Control(config, time_us)).timings_since += 1
 
     def check(self) -> list[str]:
-        """A warning for each station that is due a check, has drifted, and does not come back."""
-        due = [(slot, each) for slot, each in self._controls.items() if each.timings_since >= CHECK_EVERY]
-        return [warning for slot, control in due if (warning := self._check(slot, control))]
+        """A warning for each station that has drifted and does not come back.
 
-    def _check(self, slot: Slot, control: _Control) -> str | None:
-        control.timings_since = 0
+        Every station waits for a check, so when one is due they are all checked.
+        """
+        if all(control.timings_since < CHECK_EVERY for control in self._controls.values()):
+            return []
+        suspects = {slot: control.time_us for slot, control in self._controls.items()}
+        for control in self._controls.values():
+            control.timings_since = 0
         for pause_s in PAUSES_S:
             time.sleep(pause_s)
-            now_us = self._retime(control.config, slot)
-            if now_us is None or abs(now_us / control.time_us - 1) <= TOLERANCE:
-                return None
-        before_us, control.time_us = control.time_us, now_us or control.time_us
+            times_us = self._retime({slot: self._controls[slot].config for slot in suspects})
+            suspects = {slot: now_us for slot, now_us in times_us.items() if self._is_off(slot, now_us)}
+            if not suspects:
+                break
+        return [self._accept(slot, now_us) for slot, now_us in suspects.items()]
+
+    def _is_off(self, slot: Slot, now_us: float) -> bool:
+        return abs(now_us / self._controls[slot].time_us - 1) > TOLERANCE
+
+    def _accept(self, slot: Slot, now_us: float) -> str:
+        control = self._controls[slot]
+        before_us, control.time_us = control.time_us, now_us
         return (
-            f"{slot} has drifted by {control.time_us / before_us - 1:+.0%}: a config that took"
+            f"{slot} has drifted by {now_us / before_us - 1:+.0%}: a config that took"
             f" {before_us:.4g} us now takes {now_us:.4g} us. Check its temperature and clocks."
         )

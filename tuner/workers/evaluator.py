@@ -2,12 +2,11 @@
 
 import contextlib
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
 from search_spaces.knobs import Config, ConfigKey, config_key
-from tuner.errors import RunError
 from tuner.outcome import CandidateFailure, Outcome, Status
 from tuner.search.evaluator import Candidate
 from tuner.targets.recovery import Recoverable
@@ -15,9 +14,10 @@ from tuner.targets.target import Measurement, StationLost
 from tuner.task import Task
 from tuner.verify import Checking
 from tuner.workers import jobs
-from tuner.workers.dispatch import Job, Workers
+from tuner.workers.dispatch import CutShort, Job, Workers
 from tuner.workers.drift import DriftWatch
 from tuner.workers.messages import Slot
+from tuner.workers.patience import Patience
 from tuner.workers.rig import Rig
 
 # The reference runs in NumPy at the full shape, which says nothing about how long the candidate takes.
@@ -42,7 +42,8 @@ class SketchEvaluator:
         self._checking, self._timeout_s, self._save = checking, timeout_s, save
         self._known = {config_key(each.config): each for each in known if each.status is not Status.SKIPPED}
         self._compiled: dict[ConfigKey, tuple[jobs.Compiled, Slot]] = {}
-        self._drift = DriftWatch(self._time_control)
+        self._drift = DriftWatch(self._time_controls)
+        self._compiling, self._measuring = Patience(), Patience()
         self.measurements = 0
         self.warnings: list[str] = []
 
@@ -50,14 +51,19 @@ class SketchEvaluator:
     def noisy(self) -> bool:
         return self._rig.target.noisy
 
+    def finish_by(self, deadline_s: float) -> None:
+        """By `time.monotonic`. It binds new candidates only: a finalist is known to end."""
+        self._compiling.deadline_s = self._measuring.deadline_s = deadline_s
+
     def prepare(self, configs: Sequence[Config]) -> list[Candidate | Outcome]:
         results: dict[ConfigKey, Candidate | Outcome] = {}
         for key in map(config_key, configs):
             if known := self._known.get(key):
                 self.record(known)
                 results[key] = known if known.time_us is None else replace(known, status=Status.CACHED)
-        for result in self._compile([config for config in configs if config_key(config) not in results]):
-            if isinstance(result, Outcome):
+        new = [config for config in configs if config_key(config) not in results]
+        for result, is_verdict in self._compile(new, self._compiling):
+            if isinstance(result, Outcome) and is_verdict:
                 self.record(result)
             results[config_key(result.config)] = result
         return [results[config_key(config)] for config in configs]
@@ -65,10 +71,11 @@ class SketchEvaluator:
     def measure(self, candidates: Sequence[Candidate], predicted_us: Sequence[float | None]) -> list[Outcome]:
         outcomes = {}
         with self._cleaning_up():
-            timings = [self._timing(candidate.config) for candidate in candidates]
+            timings = [replace(self._timing(each.config), patience=self._measuring) for each in candidates]
             for index, result, slot in self._workers.run(timings, self._rig.slots):
                 outcome = replace(_timed(candidates[index], result), predicted_us=predicted_us[index])
-                self._save(outcome, slot.station.name if slot.station else None)
+                if not isinstance(result, CutShort):
+                    self._save(outcome, slot.station.name if slot.station else None)
                 self.measurements += 1
                 outcomes[index] = outcome
                 if outcome.time_us is not None and (slot.is_board or self._rig.target.name == "device"):
@@ -81,7 +88,7 @@ class SketchEvaluator:
     def retime(self, config: Config) -> Outcome:
         """Always on the first board that works, so that finalists are not ranked by their boards."""
         if config_key(config) not in self._compiled:
-            (result,) = self._compile([config])
+            ((result, _),) = self._compile([config], Patience())
             if isinstance(result, Outcome):
                 return result
         with self._cleaning_up():
@@ -104,18 +111,22 @@ class SketchEvaluator:
     def record(self, outcome: Outcome) -> None:
         self._save(outcome, None)
 
-    def _compile(self, configs: Sequence[Config]) -> Iterator[Candidate | Outcome]:
-        """In the order that they finish."""
+    def _compile(
+        self, configs: Sequence[Config], patience: Patience
+    ) -> Iterator[tuple[Candidate | Outcome, bool]]:
+        """In the order that they finish, each with whether it was given its full time."""
         calls = (partial(jobs.compile_candidate, self._task, self._rig.target, each) for each in configs)
-        compiles = [Job(call, "compiling", self._timeout_s, Status.COMPILE_ERROR) for call in calls]
+        compiles = [
+            Job(call, "compiling", self._timeout_s, Status.COMPILE_ERROR, patience=patience) for call in calls
+        ]
         for index, result, slot in self._workers.run(compiles):
             if isinstance(result, CandidateFailure):
-                yield Outcome(configs[index], result.status, result.reason)
+                yield Outcome(configs[index], result.status, result.reason), not isinstance(result, CutShort)
             elif isinstance(result, Outcome):
-                yield result
+                yield result, True
             else:
                 self._compiled[config_key(configs[index])] = result, slot
-                yield result.candidate
+                yield result.candidate, True
 
     def _timing(self, config: Config) -> Job[Measurement]:
         target = self._rig.target
@@ -124,12 +135,13 @@ class SketchEvaluator:
         recovery = partial(jobs.recover, target) if isinstance(target, Recoverable) else None
         return Job(call, "timing", self._timeout_s, recovery=recovery, warm_slot=slot)
 
-    def _time_control(self, config: Config, slot: Slot) -> float | None:
-        try:
-            result, _ = self._workers.run_one(self._timing(config), [slot])
-        except RunError:  # this board has been set aside; the others carry on
-            return None
-        return statistics.median(result.samples_us) if isinstance(result, Measurement) else None
+    def _time_controls(self, controls: Mapping[Slot, Config]) -> dict[Slot, float]:
+        timings = [replace(self._timing(config), only_on=slot) for slot, config in controls.items()]
+        return {
+            slot: statistics.median(result.samples_us)
+            for _, result, slot in self._workers.run(timings, self._rig.slots)
+            if isinstance(result, Measurement)
+        }
 
     @contextlib.contextmanager
     def _cleaning_up(self) -> Iterator[None]:

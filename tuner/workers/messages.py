@@ -13,6 +13,7 @@ class Slot:
     number: int = 0
     station: Station | None = None
     is_board: bool = False  # the user named it, so on a cluster it is on the node that declares it
+    turn: str | None = None  # the station's name among this machine's commands, which take turns on it
 
     def __str__(self) -> str:
         return f"worker {self.number}" if self.station is None else self.station.name
@@ -30,6 +31,7 @@ class Request:
     call: bytes  # a function of an empty folder
     timeout_s: float
     recovery: bytes | None = None  # the same, to run if `call` has to be killed
+    turn: str | None = None  # to wait for, before the time limit starts
 
 
 class Ending(Enum):
@@ -38,6 +40,7 @@ class Ending(Enum):
     TIMED_OUT = auto()
     LOST = auto()  # the worker or its station failed, not the job
     REFUSED = auto()  # the user has something to fix
+    BUSY = auto()  # another command has the station, so nothing ran
 
 
 @dataclass(frozen=True)
@@ -45,3 +48,4 @@ class Reply:
     ending: Ending
     reason: str = ""
     value: bytes = b""
+    elapsed_s: float = 0.0

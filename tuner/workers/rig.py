@@ -51,9 +51,12 @@ def _survey_here(target: Target, task: Task, are_boards: bool) -> Rig:
         )
     try:
         identity = dict(target.identity(task))
-        slots = tuple(Slot(station=station, is_board=are_boards) for station in target.stations())
+        stations = target.stations()
     except StationLost as error:
         raise InputError(f"The {target.name} target does not answer: {error}") from None
+    # A serial is one board whatever drives it. Two measuring commands with none may drive different things.
+    scope = "" if are_boards or target.name == "device" else str(sorted(identity.items()))
+    slots = tuple(Slot(station=each, is_board=are_boards, turn=each.name + scope) for each in stations)
     return Rig(target, identity, slots)
 
 
