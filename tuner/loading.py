@@ -12,9 +12,9 @@ from sketches.library import bundled_names, bundled_path
 from sketches.reader import read_sketch
 from sketches.shapes import resolve_shape
 from sketches.sketch import Sketch
-from tuner.architecture import load_architecture
+from tuner.architecture import Architecture, load_architecture
 from tuner.task import Task
-from tuner.units import parse_bytes
+from tuner.units import format_bytes, parse_bytes
 
 Notify = Callable[[str], None]
 
@@ -71,20 +71,39 @@ def task_of(
     notify: Notify,
     fixed: Config,
 ) -> Task:
-    architecture = load_architecture(arch)
-    budget_bytes = architecture.vtcm_bytes if vtcm is None else parse_bytes(vtcm)
+    architecture, budget_bytes = hardware(arch, vtcm, notify)
     full_shape, diagnostics = checked_shape(sketch, shape, fixed)
     for diagnostic in diagnostics:
         if diagnostic.severity is not Severity.REPAIR:
-            notify(diagnostic.render())
+            notify(rendered(diagnostic))
     if repairs := [each for each in diagnostics if each.severity is Severity.REPAIR]:
         notify(_in_brief(repairs))
     return Task(sketch, full_shape, architecture, budget_bytes)
 
 
+def hardware(arch: str | Path, vtcm: str | int | None, notify: Notify) -> tuple[Architecture, int]:
+    """The architecture, and the VTCM budget in bytes."""
+    architecture = load_architecture(arch)
+    budget_bytes = architecture.vtcm_bytes if vtcm is None else parse_bytes(vtcm)
+    if budget_bytes > architecture.vtcm_bytes:
+        notify(
+            f"warning: the budget of {format_bytes(budget_bytes)} is more than the"
+            f" {format_bytes(architecture.vtcm_bytes)} of VTCM that {architecture.name} has"
+        )
+    return architecture, budget_bytes
+
+
+def rendered(diagnostic: Diagnostic) -> str:
+    """A bundled sketch goes by its name, not by the long path that it was installed at."""
+    path = Path(diagnostic.file)
+    return replace(
+        diagnostic, file=path.name if bundled_path(path.name) == path else diagnostic.file
+    ).render()
+
+
 def _in_brief(repairs: list[Diagnostic]) -> str:
     """Repairs come in flocks, and need nothing from the user."""
     first, *rest = repairs
-    said = replace(first, source_line="", fix="").render()
+    said = rendered(replace(first, source_line="", fix=""))
     more = f" (and {len(rest)} more, which `sketch-tune check` lists)" if rest else ""
     return said + more

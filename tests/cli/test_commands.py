@@ -1,5 +1,6 @@
 import json
 import re
+import shlex
 import subprocess
 import sys
 
@@ -10,6 +11,8 @@ from tests.faults.scene import COMMAND, TWICE, command
 from tests.shared import shared_path
 from tests.workers.processes import private_network
 from tuner.units import parse_bytes
+
+pytestmark = pytest.mark.usefixtures("warm_child")
 
 HEAVY = {"ray", "optuna", "sklearn", "scipy", "pandas", "llvmlite"}
 
@@ -51,7 +54,7 @@ def test_the_specifications_matmul_tunes_and_then_times_nothing(tmp_path):
 
 
 def test_more_trials_carry_on_and_fixed_knobs_bind_the_winner():
-    words = ["twice.sketch", "--workers", 0, "--strategy", "random", "--json"]
+    words = ["twice.sketch", "--shape", "N=4096", "--workers", 0, "--strategy", "random", "--json"]
     command(*words, "--trials", 3)
     assert command(*words, "--trials", 5).json["measurements"] == 2
     trials = command(*words, "--trials", 3, "--set", "step=100").json["trials"]
@@ -81,14 +84,13 @@ def test_check_compares_with_the_users_reference(tmp_path):
 
 
 def test_space_is_narrowed_by_set_and_range():
-    whole = command("space", "matmul", "--json").json
-    part = command(
-        "space", "matmul", "--json", "--set", "threads=3", "--range", "m0=8,24", "--range", "n0=64..128"
-    ).json
-    assert (part["knobs"]["threads"], part["knobs"]["m0"]) == ([3], [8, 24])
-    assert {64, 128} <= set(part["knobs"]["n0"]) <= set(range(64, 129))
+    words = ["space", "twice.sketch", "--json"]
+    whole = command(*words).json
+    part = command(*words, "--set", "threads=3", "--range", "unroll=1,3", "--range", "step=64..128").json
+    assert (part["knobs"]["threads"], part["knobs"]["unroll"]) == ([3], [1, 3])
+    assert {64, 128} <= set(part["knobs"]["step"]) <= set(range(64, 129))
     assert part["space"]["points"] < whole["space"]["points"]
-    assert f"{whole['space']['points']:,} configs" in command("space", "matmul").out
+    assert f"{whole['space']['points']:,} configs" in command("space", "twice.sketch").out
 
 
 @pytest.mark.parametrize(
@@ -152,16 +154,52 @@ def test_run_refuses_arrays_that_do_not_fit(arrays, flags, message):
         ("twice.sketch --reference absent.py:f", 2, "absent.py"),
         ("twice.sketch --measure-command true", 2, "--target command"),
         ("twice.sketch --target command", 2, "--measure-command"),
+        ("check twice.sketch --set stepp=4", 2, "stepp"),
+        ("check twice.sketch --arch v2", 2, "v75"),
+        ("check twice.sketch --tolerance 1", 2, "--reference"),
+        ("check twice.sketch --results", 2, "--results needs a value"),
+        ("--shape N=4 check twice.sketch", 2, "before its flags"),
+        ("compile twice.sketch -o twice.sketch/out", 2, "is a file, not a folder"),
         ("compile twice.sketch --vtcm 1", 1, "over the budget"),
         ("compile twice.sketch -o twice.sketch", 2, "is an input of this command"),
         ("run twice.sketch --inputs twice.sketch --outputs out.npz", 2, "not an .npz file"),
     ],
 )
 def test_bad_input_gets_a_message_a_status_and_one_json_object(tmp_path, words, status, message):
-    tunes = words.split()[0] not in ("compile", "run")
-    ran = command(*words.split(), "--json", *(["--workers", 0] if tunes else []))
+    ran = command(*words.split(), "--json", "--workers", 0)
     assert ran.status == status and message in ran.err and message in ran.json["error"]
     assert (tmp_path / "twice.sketch").read_text() == TWICE
+
+
+def test_an_empty_argument_is_not_the_current_folder(tmp_path):
+    ran = command("measure", "twice.sketch", "--results", "")
+    assert ran.status == 2 and "after --results is empty" in ran.err
+    assert [path.name for path in tmp_path.iterdir()] == ["twice.sketch"]
+
+
+@pytest.mark.parametrize("name", ["check", "space", "compile"])
+def test_one_set_of_flags_serves_every_command(name):
+    words = [name, "twice.sketch", "--arch", "v73", "--vtcm", "1MiB", "--json"]
+    ran = command(*words, "--results", "elsewhere", "--workers=2", "--seed", 1)
+    assert ran.status == 0 and ran.json == command(*words).json
+
+
+def test_check_warns_of_a_config_or_a_budget_that_is_too_large():
+    found = command("check", "twice.sketch", "--shape", "N=4096", "--vtcm", 512, "--json").json
+    (warning,) = found["diagnostics"]
+    assert warning["severity"] == "warning" and "512 over the budget" in warning["message"]
+    assert "more than the 8 MiB" in command("check", "twice.sketch", "--vtcm", "16MiB").err
+
+
+def test_help_is_a_command_and_a_dash_is_standard_output():
+    assert command("help", "run").out == command("run", "--help").out
+    assert command("compile", "twice.sketch", "-o", "-").out == command("compile", "twice.sketch").out
+
+
+def test_the_commands_that_a_summary_suggests_work_as_printed():
+    summary = command("twice.sketch", "--trials", 1, "--workers", 0, "--results", "my runs").out
+    (export,) = re.findall(r"sketch-tune (export .*)", summary)
+    assert command(*shlex.split(export, comments=True)).status == 0
 
 
 def test_measure_reports_a_config_that_does_not_fit():

@@ -7,8 +7,9 @@ import signal
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -35,6 +36,9 @@ COMMANDS = {
     "store": "store:store",
     "doctor": "doctor:doctor",
 }
+
+# A script may give one set of flags to every command. Where a command lacks these, they could change nothing.
+_HARMLESS = ("--results", "--workers", "--seed")
 
 _HELP = """Tune Qualcomm Hexagon NPU kernels from sketches.
 
@@ -70,14 +74,20 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(words: list[str]) -> int:
+    _refuse_empty_words(words)
+    if words[:1] == ["help"] and not Path("help").is_file():
+        words = [*words[1:2], "--help"]
     if not words or words[0] in ("--help", "-h", "--version"):
         names, words = list(COMMANDS), words or ["--help"]
     elif words[0] in COMMANDS:
         names = [words[0]]
     else:
         _refuse_misspelt_command(words[0])
+        _refuse_late_command(words)
         names, words = ["tune"], ["tune", *words]
     command = typer.main.get_command(_app(names))
+    if len(names) == 1:
+        words = _without_harmless(words, command.commands[names[0]])  # type: ignore[attr-defined]
     try:
         with command.make_context("sketch-tune", words) as context:
             command.invoke(context)
@@ -116,6 +126,35 @@ def _global_options(
     ] = False,
 ) -> None:
     """Each of these options does its work in its own callback."""
+
+
+def _without_harmless(words: list[str], command: Any) -> list[str]:
+    if hasattr(command, "commands"):  # a group's flags are its members'
+        return words
+    lacking = set(_HARMLESS) - {flag for parameter in command.params for flag in parameter.opts}
+    kept, rest = [], iter(words)
+    for word in rest:
+        if word in lacking and (value := next(rest, None)) is not None and not value.startswith("--"):
+            continue
+        if word in lacking:
+            raise InputError(f"{word} needs a value.")
+        if word.partition("=")[0] not in lacking:
+            kept.append(word)
+    return kept
+
+
+def _refuse_empty_words(words: list[str]) -> None:
+    """As a path, an empty word would mean the current folder."""
+    for before, word in pairwise(["sketch-tune", *words]):
+        if not word:
+            raise InputError(f"The argument after {before} is empty. Is a shell variable not set?")
+
+
+def _refuse_late_command(words: list[str]) -> None:
+    for before, word in pairwise(words) if words[0].startswith("-") else ():
+        is_value = before.startswith("-") and before != "--json" and "=" not in before
+        if word in COMMANDS and not is_value and not Path(word).is_file():
+            raise InputError(f"The command comes before its flags: `sketch-tune {word} {words[0]} ...`.")
 
 
 def _refuse_misspelt_command(word: str) -> None:

@@ -1,19 +1,31 @@
 """`sketch-tune check`."""
 
 from collections import Counter
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated
 
+from typer import Option
+
+from search_spaces.knobs import Config
 from sketches.errors import InputError
 from tuner.cli import options as opt
 from tuner.cli.output import format_config, note, print_json, say
 
 if TYPE_CHECKING:
+    from sketches.diagnostics import Diagnostic
     from sketches.program import Program
+    from sketches.sketch import Sketch
+
+_Arch = Annotated[
+    str | None, Option("--arch", metavar="NAME", help="Also check that the config fits this architecture.")
+]
 
 
 def check(
     file: opt.SketchFile,
     shape: opt.Shape = None,
+    arch: _Arch = None,
+    vtcm: opt.Vtcm = None,
     set_: opt.Set = None,
     reference: opt.Reference = None,
     tolerance: opt.Tolerance = None,
@@ -22,10 +34,15 @@ def check(
     """Check a sketch, and list each repair and warning."""
     from sketches.diagnostics import Severity
     from sketches.elaborate import elaborate
-    from tuner.loading import checked_shape, find_sketch, given_constants
+    from tuner.loading import checked_shape, find_sketch, given_constants, rendered
 
+    if tolerance is not None and reference is None:
+        raise InputError("check has nothing to apply --tolerance to. Add --reference, or drop it.")
     sketch, fixed = find_sketch(file, note), opt.parse_set(set_)
     full_shape, diagnostics = checked_shape(sketch, opt.parse_shape(shape), fixed)
+    # Only when asked, because it loads the compiler.
+    if arch or vtcm or fixed != given_constants(sketch, fixed):
+        diagnostics += _misfit(sketch, full_shape, arch or "v75", vtcm, fixed)
     if reference is not None:
         _compare(elaborate(sketch, full_shape, given_constants(sketch, fixed)), reference, tolerance)
     if as_json:
@@ -33,7 +50,7 @@ def check(
         print_json({"ok": True, "sketch": sketch.name, "shape": full_shape, "diagnostics": listed})
         return
     for diagnostic in diagnostics:
-        say(diagnostic.render())
+        say(rendered(diagnostic))
     counts = Counter(diagnostic.severity for diagnostic in diagnostics)
     found = [
         f"{counts[kind]} {kind}{'s' * (counts[kind] != 1)}" for kind in (Severity.REPAIR, Severity.WARNING)
@@ -41,6 +58,24 @@ def check(
     if reference is not None:
         found.append(f"and it matches {reference}")
     say(f"{sketch.name} is sound at {format_config(full_shape) or 'its fixed shape'}: {', '.join(found)}.")
+
+
+def _misfit(
+    sketch: "Sketch", shape: Mapping[str, int], arch: str, vtcm: str | None, fixed: Config
+) -> tuple["Diagnostic", ...]:
+    """Refuses a knob or a value that does not exist, and warns of a config that does not fit."""
+    from sketches.diagnostics import Diagnostic, Severity
+    from tuner.compiler.schedule import schedule
+    from tuner.compiler.vtcm import plan_vtcm
+    from tuner.loading import hardware
+    from tuner.task import Task
+    from tuner.task_space import complete_config
+
+    task = Task(sketch, shape, *hardware(arch, vtcm, note))
+    if excess := plan_vtcm(schedule(task, complete_config(task, fixed))).excess(task.vtcm_budget_bytes):
+        fix = "tune it, which looks for a config that fits, or choose smaller tiles with --set"
+        return (Diagnostic(Severity.WARNING, sketch.path, 0, 0, f"this config {excess}", fix),)
+    return ()
 
 
 def _compare(program: "Program", reference: str, tolerance: float | None) -> None:

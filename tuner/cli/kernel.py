@@ -36,6 +36,7 @@ def compile_(
     from tuner.loading import load_task
     from tuner.single import emit_kernel, fitting_kernel
 
+    output = None if output == Path("-") else output
     if emit is Emit.OBJECT and output is None and not as_json:
         raise InputError("An object file cannot go to standard output. Name a file with -o.")
     fixed = opt.parse_set(set_)

@@ -1,15 +1,10 @@
 """`sketch-tune measure`."""
 
-from typing import Annotated
-
 import typer
 
 from tuner.cli import options as opt
 from tuner.cli.output import Exit, format_config, note, print_json, print_table
 from tuner.units import format_bytes, format_time
-
-# Accepted so that one set of flags serves `tune` and `measure`; a single config has no use for more workers.
-_Workers = Annotated[int | None, typer.Option("--workers", min=0, hidden=True)]
 
 
 def measure(
@@ -25,7 +20,6 @@ def measure(
     timeout: opt.Timeout = None,
     reference: opt.Reference = None,
     tolerance: opt.Tolerance = None,
-    workers: _Workers = None,
     ray_address: opt.RayAddress = None,
     results: opt.Results = opt.DEFAULT_RESULTS,
     as_json: opt.Json = False,

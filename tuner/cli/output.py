@@ -73,6 +73,8 @@ def write_output(path: Path, content: bytes, sources: Iterable[str | Path] = ())
             draft = Path(folder) / real.name
             draft.write_bytes(content)
             draft.replace(real)
+    except FileExistsError as error:
+        raise InputError(f"Cannot write {path}: {error.filename} is a file, not a folder.") from None
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}.") from None
 

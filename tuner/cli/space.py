@@ -44,6 +44,8 @@ def space(
         for knob in knobs
     ]
     print_table([("knob", "default", "values", "meaning"), *rows], indent="  ")
-    about = "about " if count.estimated else ""
+    over = f"{'about ' * count.estimated}{count.over_vtcm:,}"
+    if count.over_vtcm == 0:
+        over = "none in a sample" if count.estimated else "none"
     budget = format_bytes(task.vtcm_budget_bytes)
-    say(f"\n{count.points:,} configs, of which {about}{count.over_vtcm:,} need more than {budget} of VTCM.")
+    say(f"\n{count.points:,} configs, of which {over} need more than {budget} of VTCM.")

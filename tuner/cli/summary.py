@@ -1,7 +1,9 @@
 """The few lines that end a tuning run."""
 
+import shlex
 from pathlib import Path
 
+from tuner.cli.options import DEFAULT_RESULTS
 from tuner.cli.output import format_config, print_table, say
 from tuner.cli.search_view import search_rows
 from tuner.outcome import Outcome
@@ -35,7 +37,10 @@ def print_summary(tuning: Tuning, results: Path, is_narrowed: bool) -> None:
     say()
     if tuning.target == "sim":
         say("Times come from the built-in simulator, not from a board; --target device measures them.")
-    say(f"Stored in {results}. Next: `sketch-tune export` to deploy, `sketch-tune report` to look closer.")
+    store = "" if results == DEFAULT_RESULTS else f" --results {shlex.quote(str(results))}"
+    say(f"Stored in {results}/. Next:")
+    steps = (("report -o report.html", "to look closer"), ("export -o tuned.json", "to deploy"))
+    print_table(((f"sketch-tune {command}{store}", f"# {why}") for command, why in steps), indent="  ")
 
 
 def _config(best: Outcome) -> str:

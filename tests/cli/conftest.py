@@ -1,0 +1,1 @@
+from tests.workers.processes import warm_child  # noqa: F401
