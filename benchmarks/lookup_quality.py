@@ -11,6 +11,7 @@ from tuner import cli
 from tuner.compiler.schedule import schedule
 from tuner.loading import load_task
 from tuner.simulator.simulate import simulate
+from tuner.store.upkeep import merge
 
 PAGE = Path(__file__).parent.parent / "results" / "lookup-quality.md"
 TUNED = [
@@ -53,72 +54,84 @@ def spelt(sizes: Sizes) -> str:
     return " x ".join(map(str, sizes))
 
 
-def tune(sizes: Sizes, results: Path) -> float:
-    tuning = tuner.tune(
-        "matmul", shape=named(sizes), trials=TRIALS, measurements=MEASUREMENTS, workers=0, results=results
-    )
+def tune(sizes: Sizes, results: Path, effort: int = 1) -> float:
+    budget = {"trials": effort * TRIALS, "measurements": effort * MEASUREMENTS}
+    tuning = tuner.tune("matmul", shape=named(sizes), workers=0, results=results, **budget)
     assert tuning.best is not None and tuning.best.time_us is not None
     print(sizes, f"{tuning.best.time_us:.1f} us", flush=True)
     return tuning.best.time_us
 
 
+def tuned_bundle(results: Path, effort: int) -> Path:
+    bundle = results / f"bundle-{effort}.json"
+    if not bundle.exists():
+        for sizes in TUNED:
+            tune(sizes, results, effort)
+        assert cli.main(["export", "-o", str(bundle), "--results", str(results)]) == 0
+    return bundle
+
+
 def picked_us(bundle: Path, sizes: Sizes, resize: bool) -> float:
-    """Simulated outside the store, so that the direct search does not start from the pick."""
+    """Simulated outside the stores, so that no search starts from a pick."""
     pick = tuner.lookup(bundle, "matmul", shape=named(sizes), resize=resize)
     task = load_task("matmul", named(sizes))
     return simulate(schedule(task, pick.config), task.arch).time_us
 
 
-def page(rows: list[tuple[Sizes, float, float, float]]) -> str:
-    def figures(column: int) -> str:
-        losses = [row[column] / row[1] - 1 for row in rows]
-        return f"{statistics.mean(losses):+.1%} | {statistics.median(losses):+.1%} | {max(losses):+.1%}"
-
-    lines = [
-        f"| {spelt(sizes)} | {direct:,.1f} | {fitted / direct - 1:+.1%} | {plain / direct - 1:+.1%} |"
-        for sizes, direct, fitted, plain in rows
+def page(direct_us: dict[Sizes, float], losses: list[list[float]]) -> str:
+    figures = [
+        f"{statistics.mean(each):+.1%} | {statistics.median(each):+.1%} | {max(each):+.1%}" for each in losses
     ]
+    table = "".join(
+        f"| {spelt(sizes)} | {time_us:,.1f} | {' | '.join(f'{loss:+.1%}' for loss in row)} |\n"
+        for (sizes, time_us), *row in zip(direct_us.items(), *losses, strict=True)
+    )
     return f"""# Picks for shapes that were never tuned
 
 `python -m benchmarks.lookup_quality` writes this page. All times are **simulated**, for v75 with 8 MiB.
+The aim is a mean within 10% of tuning each shape directly. `--no-resize` ranks configs as the C header does.
 
-| Time over that of tuning the shape directly | Mean | Median | Worst |
-|---|---|---|---|
-| `lookup` (the aim is a mean within 10%) | {figures(2)} |
-| `lookup --no-resize`, which ranks configs as the C header does | {figures(3)} |
+| | Budget of a tuned shape | Pick | Mean | Median | Worst |
+|---|---|---|---|---|---|
+| A | That of a direct search | `lookup` | {figures[0]} |
+| B | That of a direct search | `lookup --no-resize` | {figures[1]} |
+| C | Twice that | `lookup` | {figures[2]} |
+| D | Twice that | `lookup --no-resize` | {figures[3]} |
 
 ## Method
 
-The bundled `matmul` is tuned at {len(TUNED)} shapes and exported. {len(rows)} other shapes are looked up,
-and then tuned directly. Every search has a small budget: {TRIALS} trials, of which {MEASUREMENTS} are timed.
-They share one store, so a direct search starts from all the searches before it.
-Longer direct searches would widen the gap.
+The bundled `matmul` is tuned at {len(TUNED)} shapes, starting cold, and exported. Then {OTHERS} other shapes
+are tuned directly, each starting from all the searches before it. Every search has a small budget:
+{TRIALS} trials, of which {MEASUREMENTS} are timed. Longer direct searches would widen the gap.
+
+A pick is no better than the config it comes from. For C and D, the {len(TUNED)} searches carry on to
+twice the budget, in a store that holds nothing of the other shapes. The direct searches are not repeated.
 
 The other shapes are drawn log-uniformly with seed {SEED}: M from 8 to 2048, N and K multiples of 64 from 128
 to 4096, and at most 2^31 multiply-adds. The rule for picking was chosen on shapes drawn with another seed.
 
 Tuned (M x N x K): {", ".join(map(spelt, TUNED))}.
 
-| M x N x K | Tuned directly, us | `lookup` | `--no-resize` |
-|---|---|---|---|
-""" + "".join(line + "\n" for line in lines)
+| M x N x K | Tuned directly, us | A | B | C | D |
+|---|---|---|---|---|---|
+{table}"""
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--work", type=Path, help="a folder to keep the store in, so that a run can resume")
+    parser.add_argument("--work", type=Path, help="a folder to keep the stores in, so that a run can resume")
     with tempfile.TemporaryDirectory() as scratch:
         work = parser.parse_args().work or Path(scratch)
-        bundle = work / "bundle.json"
-        if not bundle.exists():
-            for sizes in TUNED:
-                tune(sizes, work)
-            assert cli.main(["export", "-o", str(bundle), "--results", str(work)]) == 0
-        rows = [
-            (sizes, tune(sizes, work), picked_us(bundle, sizes, True), picked_us(bundle, sizes, False))
-            for sizes in other_shapes(SEED)
+        first = tuned_bundle(work / "tuned", 1)
+        if not (work / "direct").exists():
+            merge(work / "direct", work / "tuned")
+        direct_us = {sizes: tune(sizes, work / "direct") for sizes in other_shapes(SEED)}
+        losses = [
+            [picked_us(bundle, sizes, resize) / time_us - 1 for sizes, time_us in direct_us.items()]
+            for bundle in (first, tuned_bundle(work / "tuned", 2))
+            for resize in (True, False)
         ]
-    PAGE.write_text(page(rows))
+    PAGE.write_text(page(direct_us, losses))
 
 
 if __name__ == "__main__":
