@@ -1,4 +1,4 @@
-"""The time and memory of the main command, and the latency of quick ones. See results/main_command.md."""
+"""The time and memory of the main command, and the latency of quick ones. See results/main-command.md."""
 
 import contextlib
 import os
