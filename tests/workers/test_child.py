@@ -98,7 +98,7 @@ def test_a_station_that_drops_out_is_retried_then_set_aside_while_the_other_carr
         results = list(workers.run([Job(job, "timing", 60)] * 8, slots))
         assert sorted(result[:2] for result in results) == [(index, "good") for index in range(8)]
         assert (tmp_path / "log").read_text().split().count("bad") == 3
-        assert len(notes) == 1 and "bad is set aside" in notes[0]
+        assert len(notes) == 2 and "bad dropped out" in notes[0] and "bad is set aside" in notes[1]
         with pytest.raises(RunError, match="bad: device offline"):
             workers.run_one(Job(job, "timing", 60), slots[:1])
 

@@ -69,7 +69,10 @@ StrategyName = Annotated[
     Option("--strategy", metavar="NAME", help="model; or tpe, random or grid, which time every candidate."),
 ]
 Seed = Annotated[int, Option("--seed", metavar="N", help="The seed of the search.")]
-Batch = Annotated[int | None, Option("--batch", metavar="N", help="Candidates timed per round.")]
+Batch = Annotated[
+    int | None,
+    Option("--batch", metavar="N", help="Candidates timed per round. [default: 4, or one for each board]"),
+]
 TimeBudget = Annotated[
     float | None, Option("--time-budget", metavar="SECONDS", help="Finish in about this much time.")
 ]
@@ -83,7 +86,11 @@ RayAddress = Annotated[
 ]
 Timeout = Annotated[
     float | None,
-    Option("--timeout", metavar="SECONDS", help="The limit for compiling or timing one candidate."),
+    Option(
+        "--timeout",
+        metavar="SECONDS",
+        help="The limit for compiling or timing one candidate. [default: 120; more on a device]",
+    ),
 ]
 
 _WHOLE = re.compile(r"\d{1,18}", re.ASCII)

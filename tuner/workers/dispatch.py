@@ -163,6 +163,8 @@ class Workers:
             self.set_aside[slot] = reason
             self.notify(f"warning: {slot} is set aside after {self._failures[slot]} failures: {reason}")
         else:
+            if self._failures[slot] == 1:
+                self.notify(f"note: {slot} dropped out, so its candidate will be tried again: {reason}")
             self._rest_until[slot] = time.monotonic() + RESTS_S[self._failures[slot] - 1]
 
 
