@@ -34,6 +34,7 @@ from sketches.syntax import (
     names,
     nodes,
     read_names,
+    root_name,
     targets,
 )
 
@@ -54,7 +55,7 @@ def translate_loop(evaluator: Evaluator, loop: For, translate: Callable[[Body], 
 
 
 def carried_names(body: Body) -> list[str]:
-    """Names that the body assigns, but may read before it has."""
+    """Names that the body assigns, but may use before it has."""
     exposed: dict[str, None] = {}
 
     def visit(steps: Body, assigned: set[str]) -> set[str]:
@@ -64,6 +65,8 @@ def carried_names(body: Body) -> list[str]:
                 for target in targets(step):
                     if isinstance(target, Name) and step.mode is Mode.ASSIGN:
                         assigned = assigned | {target.name}
+                    elif (name := root_name(target)) and name not in assigned:
+                        exposed[name] = None  # writing into a tile asks which tile the name means
             elif isinstance(step, For):
                 visit(step.body, assigned | {step.variable})
             elif isinstance(step, Branch):

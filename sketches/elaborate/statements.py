@@ -45,6 +45,7 @@ from sketches.syntax import (
     Node,
     Step,
     bound_names,
+    names,
     root_name,
     show,
     steps,
@@ -60,6 +61,7 @@ class Translator:
         binds = [step for step in steps(builder.sketch.body) if isinstance(step, Bind)]
         assigned = Counter(name for bind in binds if _gives_value(bind) for name in bound_names((bind,)))
         self.reassigned = {name for name, count in assigned.items() if count > 1}
+        self.rebound = {name for bind in binds if _rebinds(bind) for name in bound_names((bind,))}
         filled = [bind for bind in binds if bind.mode is Mode.INTO]
         self.destinations = {root_name(bind.target) for bind in filled}
         self.computed = {root_name(bind.target) for bind in filled if not _is_call(bind.value, "load")}
@@ -258,7 +260,8 @@ class Translator:
                 f"{len(target.items)} names need as many values", "give one value for each", node.at
             )
         sources = node.items if isinstance(node, Items) else (node,) * len(values)
-        swaps = all(isinstance(item, Name) for item in sources) and set(sources) == set(target.items)
+        # Names trade tiles only if they never get others. Otherwise the tiles trade contents.
+        swaps = _is_swap(target, node) and not names(target) & self.rebound
         # Every value is computed before any name changes.
         values = tuple(
             self.operators.op_hold(value)
@@ -331,6 +334,20 @@ class Translator:
 
 def _is_call(node: Node, *names: str) -> bool:
     return isinstance(node, Call) and node.name in names
+
+
+def _is_swap(target: Node, value: Node) -> bool:
+    """`a, b = b, a`."""
+    if not isinstance(target, Items) or not isinstance(value, Items):
+        return False
+    return all(isinstance(item, Name) for item in value.items) and set(value.items) == set(target.items)
+
+
+def _rebinds(bind: Bind) -> bool:
+    """Whether it assigns something other than fresh tiles, or the tiles of a swap."""
+    values = bind.value.items if isinstance(bind.value, Items) else (bind.value,)
+    is_fresh = all(_is_call(value, "alloc") for value in values)
+    return bind.mode is Mode.ASSIGN and not is_fresh and not _is_swap(bind.target, bind.value)
 
 
 def _gives_value(bind: Bind) -> bool:

@@ -15,6 +15,7 @@ from sketches.elaborate.tiles import hold, read
 from sketches.elaborate.values import (
     INSERTED,
     Axis,
+    Buffer,
     Data,
     Meaning,
     Place,
@@ -106,8 +107,11 @@ def regular_part(builder: Builder, base: Place, items: Sequence[Item]) -> Place:
             extent = index.maximum(index.minimum(item.length, room), 0)
             size = index.upper(item.length)
             size = max(1, size if isinstance(item.length, int) or item.label else min(size, axis.size))
-            inner.append(Subscript(len(axes), item.start, item.step))
             exact = axis.exact or not isinstance(item.length, int)
+            is_front = isinstance(base.array, Buffer) and item.start == 0 and agree(item.label, axis.label)
+            if is_front and size < axis.size:
+                size, exact = axis.size, True  # `t[:min(T, N)]` is all of `t`, however small N is
+            inner.append(Subscript(len(axes), item.start, item.step))
             axes.append(Axis(size, extent, item.label, axis.origin, exact=exact))
         else:
             assert isinstance(item, int | Expr)

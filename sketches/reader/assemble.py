@@ -14,6 +14,7 @@ from sketches.reader.constants import Definitions, classify, take_definitions
 from sketches.reader.header import Header, read_header
 from sketches.reader.lines import split_lines
 from sketches.reader.locate import Opening, find_opening, unescape
+from sketches.reader.lost import warn_of_lost_results
 from sketches.reader.ranges import Cell, HintValue, Range, read_ranges, read_table
 from sketches.reader.repairs import repair_tile_indices
 from sketches.reader.tensors import separate_namesakes, with_directions
@@ -44,6 +45,7 @@ def assemble(text: str, path: str) -> Sketch:
     symbols, fixed_shape = _symbols(header, definitions, report)
     body = repair_tile_indices(body, definitions.formulas, {t.name for t in header.tensors}, report)
     tensors = with_directions(header.tensors, body, report)
+    warn_of_lost_results(body, {tensor.name for tensor in tensors}, report)
     _add_undefined(definitions, symbols, header, body)
     usage = Usage(tensors, definitions.places, definitions.formulas)
     usage.visit(body)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 import re
 
+import numpy as np
+
 from sketches.diagnostics import Mistake, Reporter, did_you_mean
 from sketches.operations import ALIASES, OPERATIONS
 from sketches.program import Storage
@@ -75,6 +77,7 @@ class Calls:
         """A call on a line of its own, which has to say where its result goes."""
         if call.name in _BARRIERS:
             return []  # statements run in order, and the compiler places the waits
+        names_total = call.option("acc") is not None
         call = _renamed(call)
         if call.name in ("atomic_add", "fill", "zero", "clear", "memset", "init"):
             call = _destination_first(call)
@@ -86,7 +89,7 @@ class Calls:
         target, value = self.value(target), self.value(call)
         total = Call("add", (target, value), call.at)
         if accumulate is None or isinstance(accumulate, Literal):
-            adds = call.name == "gemm" if accumulate is None else bool(accumulate.value)
+            adds = call.name == "gemm" or names_total if accumulate is None else bool(accumulate.value)
             return [Bind(target, total if adds else value, Mode.INTO, at)]
         return [Bind(target, Call("if", (self.value(accumulate), total, value), call.at), Mode.INTO, at)]
 
@@ -149,6 +152,7 @@ class Calls:
         return self._cast(Call("cast", (result, dtype), call.at)) if dtype else result
 
     def _cast(self, call: Call) -> Node:
+        saturate, call = call.option("saturate"), _without(call, "saturate")
         parts = [*call.args, *(value for key, value in call.options if key not in _IGNORED_KEYWORDS)]
         if len(parts) == 1 or (len(parts) == 2 and parts[1] == Literal("same", 0)):
             return Call("copy", (parts[0],), call.at)  # the destination's own type decides
@@ -157,7 +161,13 @@ class Calls:
         if word_of(parts[-1]).lower() in ("bool", "i1"):
             return Call("not_equal", (parts[0], Literal(0, call.at)), call.at)
         dtype = read_type(word_of(parts[-1]), parts[-1].at, self.report)
-        return Call("cast", (parts[0],), call.at, (("dtype", Literal(dtype.value, call.at)),))
+        value, hints = parts[0], hint_words(*filter(None, [call.option("llm_hint")]))
+        saturates = saturate not in (None, Literal(0, 0)) or any(word.startswith("saturat") for word in hints)
+        if saturates and dtype.wide is not dtype and not dtype.is_float:
+            limits = np.iinfo(dtype.numpy_name)
+            bounds = ("min", Literal(limits.min, call.at)), ("max", Literal(limits.max, call.at))
+            value = Call("clamp", (value,), call.at, bounds)
+        return Call("cast", (value,), call.at, (("dtype", Literal(dtype.value, call.at)),))
 
     def _alloc(self, call: Call) -> Node:
         given = dict(call.options)

@@ -1392,3 +1392,51 @@ case(
     """,
     T=5,
 )
+
+case(
+    "swapped_tiles_given_new_values",
+    VECTOR,
+    lambda x: x * 3 + 1,
+    """
+    T = 16
+    a = alloc([T]); b = alloc([T])
+    for i in range(0, N, T):
+      load(X[i:i+T] -> a)
+      b = a * 2
+      a, b = b, a
+      a = a + 1
+      Y[i:i+T] = a + b
+    """,
+    T=7,
+)
+
+case(
+    "load_into_the_front_of_a_filled_tile",
+    TO_SCALAR,
+    lambda x: np.exp(x).sum(),
+    """
+    T = 128
+    total = 0.0
+    for i in range(0, N, T):
+      t = alloc([T], llm_hint="init_zero")
+      n = min(T, N - i)
+      load(X[i:i+n] -> t[:n])
+      total += sum(exp(t))
+    Y = total
+    """,
+    T=32,
+)
+
+case(
+    "named_accumulator_and_saturating_cast",
+    ("A[M, K]: i8; B[K, N]: i8; C[M, N]: i8", {"M": 5, "N": 41, "K": 70}),
+    lambda a, b: np.clip(a @ b >> 8, -128, 127),
+    """
+    T = 16
+    total = zeros([M, N], i32)
+    for k in range(0, K, T):
+      dot(A[:, k:k+T], B[k:k+T, :], acc=total)
+    C[:, :] = cast(total >> 8, i8, llm_hint="saturate")
+    """,
+    T=32,
+)

@@ -149,3 +149,17 @@ def test_sizes_that_agree_only_by_chance():
     body = "T = 16; U = 16\nfor i in range(0, N, T):\n  Y[i:i+T] = X[i:i+T] + zeros([U])"
     (note,) = check_sketch(parse_sketch(sketch(VECTOR[0], body)), VECTOR[1])
     assert "cannot be tuned freely" in note.message
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        ("t = zeros([1])\nfor i in range(N):\n  mul(X[i], X[i], t)\nY = t", ["only the last one counts"]),
+        ("x = load(X); high = 1.0\nclamp(x, 0, high)\nY = sum(x)", ["`high`, which nothing reads"]),
+        ("t = zeros([1])\nfor i in range(N):\n  add(t, X[i], t)\nY = t", []),
+        ("t = alloc([N]); same = t\nload(X -> same)\nY = sum(t)", []),
+    ],
+)
+def test_a_result_that_nothing_sees_gets_a_warning(body, words):
+    notes = parse_sketch(sketch(TO_SCALAR[0], body)).notes
+    assert all(word in note.message for word, note in zip(words, notes, strict=True))

@@ -39,6 +39,8 @@ def test_catalogue(name):
         assert_right(parsed, case, constants)
         notes = check_sketch(parsed, case.shape, constants)
         assert constants or not [note for note in notes if "depends" in note.message]
+    lost = [note for note in parsed.notes if re.search("unread|nothing reads", note.message)]
+    assert len(lost) == (name == "double_buffer_in_one_tile")  # its template loads a tile that it never uses
 
 
 # These hold a size as a literal, in the sketch or in the formula.
