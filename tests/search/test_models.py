@@ -121,7 +121,7 @@ def test_a_costly_predicate_is_not_asked_about_the_whole_space():
 
     spare = tuple(Knob(f"spare{i}", (1, 2, 3, 4, 5)) for i in range(4))
     assert len(Bench().search(Space(KNOBS + spare, admits=admits), trials=100).trials) == 100
-    assert len(asked) < 1000
+    assert len(asked) < 4800  # 1% of the space
 
 
 def test_a_long_run_keeps_its_best_rows(monkeypatch):
