@@ -77,6 +77,17 @@ def test_a_timeout_kills_every_descendant_even_in_another_session(workers, tmp_p
     assert not any(is_alive(int(pid)) for pid in (tmp_path / "pids").read_text().split())
 
 
+def test_a_script_that_is_killed_does_not_reach_its_next_step(workers, tmp_path):
+    def job(station, folder):
+        script = f"sleep 600; : > {tmp_path}/went-on"
+        for _ in range(20):
+            subprocess.Popen(["sh", "-c", script], process_group=0)
+        time.sleep(600)
+
+    assert run(workers, job, timeout_s=2).status is Status.TIMEOUT
+    assert not (tmp_path / "went-on").exists()
+
+
 def test_a_child_that_died_while_idle_is_not_blamed_on_the_next_job(workers):
     pid = run(workers, lambda station, folder: os.getpid())
     os.kill(pid, 9)

@@ -108,13 +108,21 @@ def _destroy(leader: int, folder: Path) -> None:
             if os.getsid(pid) == leader:
                 doomed.add(psutil.Process(pid))
     doomed.discard(psutil.Process())
-    for process in doomed:
+    # Parents first: a script that saw its child die would go on to its next step.
+    for process in sorted(doomed, key=_birth):
         with contextlib.suppress(psutil.Error):
             process.kill()
     deadline = time.monotonic() + _EXIT_WAIT_S
     while any(map(_is_running, doomed)) and time.monotonic() < deadline:
         time.sleep(0.005)
     shutil.rmtree(folder, ignore_errors=True)
+
+
+def _birth(process: psutil.Process) -> tuple[float, int]:
+    try:
+        return process.create_time(), process.pid
+    except psutil.Error:
+        return 0.0, process.pid
 
 
 def _is_running(process: psutil.Process) -> bool:
