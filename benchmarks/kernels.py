@@ -59,8 +59,7 @@ def main() -> None:
     config = {"m0": 128, "n0": 1024, "k0": 1024, "block_rows": 4, "block_cols": 128}
     config |= {"threads": arch.hvx_contexts, "double_buffer": True}
     time_us = simulate(schedule(task, config), arch).time_us
-    print(f"
-matmul with {config}")
+    print(f"\nmatmul with {config}")
     print(f"{time_us:,.0f} us simulated, {time_us / floor_us:.3f} times the floor of {floor_us:,.0f} us")
 
 
