@@ -10,6 +10,7 @@ from tuner.refresh.manifest import read_manifest
 from tuner.refresh.records import Change, Report, TaskReport
 from tuner.refresh.summary import markdown
 from tuner.store.records import Winner
+from tuner.targets.registry import SETTINGS
 
 FORMAT_1 = Path(__file__).with_name("format1.toml")
 TASK = '[[task]]\nsketch = "relu"\n'
@@ -107,3 +108,15 @@ def test_users_text_stays_text_in_the_summary():
     texts = ["".join(child.content for child in children) for children in inline]
     assert {name, "one # two", "hexkl off to on", "20 us simulated", "10 us simulated"} <= set(texts)
     assert texts.index("Failed") < texts.index("Improved")
+
+
+@pytest.mark.parametrize("setting", SETTINGS, ids=lambda setting: setting.key)
+def test_each_setting_of_a_target_is_a_key_and_a_flag_that_sim_refuses(nightly, setting):
+    nightly.manifest(f'{setting.key} = "x"\n')
+    assert f"{setting.key} has no effect" in nightly.command("refresh", "nightly.toml", status=2)["error"]
+    nightly.manifest("trials = 1\n")
+    for command in ("refresh", "nightly.toml"), ("measure", "scale.sketch"):
+        assert (
+            f"Add --target {setting.targets[0]}"
+            in nightly.command(*command, setting.flag, "x", status=2)["error"]
+        )

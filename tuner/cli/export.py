@@ -67,11 +67,9 @@ def export(
         from tuner.verify import Checking
 
         name, limits = choice.stored.key.target, choice.best.run.limits
-        boards = tuple(devices or ()) if name in ("device", "command") else ()
+        settings = TargetSettings(name, measure_command, tuple(devices or ()), hexagon_python)
         checking = Checking(reference if limits.reference else None, limits.tolerance)
-        return Conditions(
-            TargetSettings(name, measure_command, boards, hexagon_python), checking, limits.timeout_s
-        )
+        return Conditions(settings.without_unused(), checking, limits.timeout_s)
 
     tolerance = None if fewest is None else _percentage(fewest)
     if fewest is None and (measure_command or devices or hexagon_python or reference):

@@ -60,11 +60,11 @@ def refresh(
     """Tune what is new or stale in a manifest: the nightly job."""
     from tuner.bench import Conditions
     from tuner.cli.search_view import search_progress
-    from tuner.refresh.manifest import TARGETS_OF, read_manifest, unused_settings
+    from tuner.refresh.manifest import read_manifest
     from tuner.refresh.night import Night
     from tuner.refresh.records import Change
     from tuner.refresh.summary import markdown
-    from tuner.targets.registry import TargetSettings
+    from tuner.targets.registry import TargetSettings, unused_settings
     from tuner.workers.dispatch import Workers
 
     # These check the flags, so that a bad one is not blamed on the manifest.
@@ -90,9 +90,9 @@ def refresh(
     }
     overrides = {key: value for key, value in flags.items() if value is not None}
     entries = read_manifest(manifest, overrides)
-    for key in unused_settings(overrides, {entry.target for entry in entries}):
-        flag = "--" + key.replace("_", "-").removesuffix("s")
-        raise InputError(f"No task's target takes {flag}. Add --target {TARGETS_OF[key][0]}, or drop it.")
+    for setting in unused_settings(overrides, {entry.target for entry in entries}):
+        advice = f"Add --target {setting.targets[0]}, or drop it."
+        raise InputError(f"No task's target takes {setting.flag}. {advice}")
     if summary is not None and (summary.is_dir() or summary.suffix in (".toml", ".sketch", ".sqlite")):
         raise InputError(f"--summary {summary} is not a Markdown file. Give a name such as {SUMMARY_NAME}.")
     with Workers(workers, ray_address, note) as pool, search_progress() as progress:

@@ -3,7 +3,7 @@
 import itertools
 import re
 import tomllib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -17,7 +17,7 @@ from sketches.library import bundled_path
 from sketches.limits import MAX_INTEGER
 from sketches.text import read_text
 from tuner.search.records import Settings, Strategy
-from tuner.targets.registry import TARGET_NAMES
+from tuner.targets.registry import TARGET_NAMES, unused_settings
 from tuner.units import parse_bytes
 
 FORMAT = 1
@@ -33,13 +33,6 @@ Text = Annotated[str, Field(pattern=r"^[^\x00]+$")]
 # A bare 75 is as good as "v75".
 ArchName = Annotated[Text, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
 TargetName = Annotated[str, Field(pattern=f"^({'|'.join(TARGET_NAMES)})$")]
-
-# The settings that only some targets take.
-TARGETS_OF = {
-    "measure_command": ("command",),
-    "devices": ("device", "command"),
-    "hexagon_python": ("device", "hexagon-sim"),
-}
 
 _COUNT, _POSITIVE = "a whole number of at least 1", "a number above 0"
 _EXAMPLE = 'Each task starts with a line [[task]], followed by one such as sketch = "matmul.sketch".'
@@ -109,8 +102,8 @@ def read_manifest(path: Path, overrides: Mapping[str, Any] | None = None) -> lis
         except InputError as error:
             errors.append(f"{places.of_key('vtcm', number, own)}: {error}")
             continue
-        for key in () if "target" in overrides else unused_settings(own, table.target):
-            advice = f'Add target = "{TARGETS_OF[key][0]}", or drop it.'
+        for setting in () if "target" in overrides else unused_settings(own, table.target):
+            key, advice = setting.key, f'Add target = "{setting.targets[0]}", or drop it.'
             errors.append(f"{places.of('task', number, key)}: {key} has no effect on this target. {advice}")
         count = len(table.shapes) * len(table.arch) * len(table.target) * max(len(budgets), 1)
         if len(entries) + count > MAX_TASKS:
@@ -119,11 +112,6 @@ def read_manifest(path: Path, overrides: Mapping[str, Any] | None = None) -> lis
     if errors:
         raise InputError("\n".join(list(dict.fromkeys(errors))[:MAX_ERRORS]))
     return entries
-
-
-def unused_settings(keys: Collection[str], targets: Collection[str]) -> list[str]:
-    """One that no target takes usually means that the target was forgotten, and `sim` would be tuned."""
-    return [key for key, users in TARGETS_OF.items() if key in keys and not set(users) & set(targets)]
 
 
 def _expand(table: Table, budgets: list[int], folder: Path, place: str) -> Iterator[Entry]:

@@ -14,7 +14,7 @@ from sketches.sketch import Sketch
 from tuner.bench import Conditions
 from tuner.errors import RunError
 from tuner.loading import Notify, find_sketch, task_of
-from tuner.refresh.manifest import TARGETS_OF, Entry
+from tuner.refresh.manifest import Entry
 from tuner.refresh.records import Action, Change, Report, TaskReport
 from tuner.refresh.renewal import AgingBench, Renewal
 from tuner.refresh.staleness import Need, assess
@@ -175,9 +175,8 @@ def _store(results: Path, dry_run: bool) -> Iterator[Store]:
 def _conditions(entry: Entry) -> Conditions:
     """A table may list several targets, so each takes only the settings that are meant for it."""
     table = entry.table
-    devices = tuple(table.devices) if entry.target in TARGETS_OF["devices"] else ()
-    target = TargetSettings(entry.target, table.measure_command, devices, table.hexagon_python)
-    return Conditions(target, Checking(entry.reference, table.tolerance), table.timeout)
+    target = TargetSettings(entry.target, table.measure_command, tuple(table.devices), table.hexagon_python)
+    return Conditions(target.without_unused(), Checking(entry.reference, table.tolerance), table.timeout)
 
 
 def _checked_plan(entry: Entry, task: Task) -> Plan:

@@ -1,5 +1,6 @@
 """From a target's name and its flags to the target. A new target is one more case here."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from sketches.errors import InputError
@@ -8,6 +9,27 @@ from tuner.targets.target import Target
 from tuner.verify import Checking
 
 TARGET_NAMES = ("sim", "cpu", "hexagon-sim", "device", "command")
+
+
+@dataclass(frozen=True)
+class Setting:
+    """A field of `TargetSettings` that only some targets take."""
+
+    key: str  # the field's name, which is also its key in a manifest
+    flag: str
+    targets: tuple[str, ...]  # the likeliest first
+
+
+SETTINGS = (
+    Setting("measure_command", "--measure-command", ("command",)),
+    Setting("devices", "--device", ("device", "command")),
+    Setting("hexagon_python", "--hexagon-python", ("device", "hexagon-sim")),
+)
+
+
+def unused_settings(keys: Collection[str], targets: Collection[str]) -> list[Setting]:
+    """One that no target takes usually means that the target was forgotten, and `sim` would be tuned."""
+    return [each for each in SETTINGS if each.key in keys and not set(each.targets) & set(targets)]
 
 
 @dataclass(frozen=True)
@@ -28,16 +50,15 @@ class TargetSettings:
         return make_target(self, Checking()).timing
 
     def refuse_unused(self) -> None:
-        """A flag that the target would ignore usually means that `--target` was forgotten."""
-        for flag, value, targets in (
-            ("--measure-command", self.measure_command, ("command",)),
-            ("--device", self.devices, ("device", "command")),
-            ("--hexagon-python", self.hexagon_python, ("device", "hexagon-sim")),
-        ):
-            if value and self.name not in targets:
-                raise InputError(
-                    f"{flag} has no effect on the target {self.name}. Add --target {targets[0]}, or drop it."
-                )
+        given = [each.key for each in SETTINGS if getattr(self, each.key)]
+        for setting in unused_settings(given, [self.name]):
+            advice = f"Add --target {setting.targets[0]}, or drop it."
+            raise InputError(f"{setting.flag} has no effect on the target {self.name}. {advice}")
+
+    def without_unused(self) -> "TargetSettings":
+        """For settings that were given to several targets at once."""
+        own = {each.key: getattr(self, each.key) for each in SETTINGS if self.name in each.targets}
+        return TargetSettings(self.name, **own)
 
 
 def make_target(settings: TargetSettings, checking: Checking) -> Target:
