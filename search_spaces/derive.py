@@ -111,7 +111,7 @@ def _schedule_choices(program: Program, machine: Machine) -> Iterator[Choice]:
             yield switch(f"vtcm_{tile.name}", f"put {tile.name} in VTCM instead of DDR")
     if gemms:
         lanes = min(machine.vector_bytes // gemm.b.array.dtype.size_bytes for gemm in gemms)
-        heights, widths = ((2, 4), (128, 256)) if lanes > 64 else ((2, 4, 6, 8, 10), sorted({lanes, 64, 128}))
+        heights, widths = ((2, 4), (128,)) if lanes > 64 else ((2, 4, 6, 8, 10), sorted({lanes, 64, 128}))
         yield Choice(
             Knob("block_rows", heights, "rows of sums that a gemm holds in registers"),
             8 if lanes <= 64 else 4,

@@ -76,10 +76,18 @@ def test_everyday_forms(name, formula):
     assert_right(make_task(text, **stated("shape")), lambda inputs: formula(**widened(inputs)), configs)
 
 
-@pytest.mark.parametrize("name", LIBRARY)
-def test_no_hot_loop_calls_spills_or_goes_scalar(name):
-    task = make_task(name)
-    routines = {routine for unroll in (1, 4) for routine in schedule(task, {"unroll": unroll}).routines}
+@pytest.mark.parametrize(
+    ("name", "shape", "config"),
+    [
+        *((name, {}, {}) for name in LIBRARY),
+        ("gelu", {"N": 5003}, {}),
+        ("matmul_i8", {}, {"block_cols": 256}),
+    ],
+)
+def test_no_hot_loop_calls_spills_or_goes_scalar(name, shape, config):
+    task = make_task(name, **shape)
+    kernels = [schedule(task, config | {"unroll": unroll}) for unroll in (1, 4)]
+    routines = {routine for kernel in kernels for routine in kernel.routines}
     loops = [loop for each in routines for loop in inner_loops(routine_assembly(each, task.arch), each.name)]
     assert loops
     assert [loop for loop in loops if loop.calls or loop.vector_spills or loop.scalar_fallbacks] == []

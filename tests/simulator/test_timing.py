@@ -88,7 +88,7 @@ def test_the_parts_add_up_and_nothing_beats_the_roofline(name):
 
 
 def test_two_dot_products_a_packet_do_not_beat_the_roofline():
-    blocks = {"m0": 256, "n0": 256, "k0": 1024, "block_rows": 2, "block_cols": 256, "unroll": 4}
+    blocks = {"m0": 256, "n0": 256, "k0": 1024, "block_rows": 4, "block_cols": 128, "unroll": 4}
     kernel = bundled_kernel("matmul_i8", None, threads=4, **blocks)
     result = simulate(kernel, V75)
     assert result.compute_roof_us <= result.hvx_us

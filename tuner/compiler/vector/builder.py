@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from sketches.index import Index, Var, known_divisor
+from sketches.index import Index, Var, known_divisor, minimum, upper
 from sketches.program import Access
 from tuner.compiler.intrinsics import INTRINSICS
 from tuner.compiler.kernel import Address, Call
@@ -68,6 +68,10 @@ class Builder:
         if isinstance(index, int):
             return index
         return self._counts.setdefault(index, Var(f"count{len(self._counts)}", 0, _LARGEST))
+
+    def left_over(self, index: Index) -> Index:
+        """A remainder loop's count. LLVM pipelines the loop, and may spill, unless it sees a bound of one."""
+        return minimum(self.count(index), 1) if upper(index) == 1 else self.count(index)
 
     def scalar(self, index: Index) -> Index:
         """Any other index of the caller's."""

@@ -77,7 +77,7 @@ class Elementwise:
         b, lanes, unroll = self._b, self._lanes, self._unroll
         vectors = extent // lanes if exact else ceildiv(extent, lanes)
         unroll = max(1, min(unroll, upper(vectors)))
-        groups, singles = b.count(vectors // unroll), b.count(vectors % unroll)
+        groups, singles = b.count(vectors // unroll), b.left_over(vectors % unroll)
 
         def group(trip: Index, values: Registers) -> Registers:
             return step([(trip * unroll + copy) * lanes for copy in range(unroll)], None, values)
@@ -90,7 +90,7 @@ class Elementwise:
             return step([(groups * unroll + singles) * lanes], mask, values)
 
         carried = b.loop(singles, single, b.loop(groups, group, carried))
-        return b.loop(b.count(ceildiv(extent % lanes, lanes)), ragged, carried) if exact else carried
+        return b.loop(b.left_over(ceildiv(extent % lanes, lanes)), ragged, carried) if exact else carried
 
     def _write_row(self, axis: int, point: Point) -> None:
         statement = self._statement

@@ -19,6 +19,7 @@ class _Multiplier:
     depth = 1  # values of k that one step consumes
     sum_lanes = 32  # of each carried value
     max_sums = 8  # vector registers that the sums may take without a spill
+    max_columns = 256
 
     def __init__(self, builder: Builder, lanes: int) -> None:
         self.b, self.lanes = builder, lanes
@@ -84,6 +85,7 @@ class _I16(_Multiplier):
 class _I8(_Multiplier):
     depth = 4
     max_sums = 16
+    max_columns = 128  # each vector of B takes eight registers while it is shuffled
 
     def column(self, b: Operand, offsets: Sequence[Index]) -> Registers:
         """`vrmpy` wants the four values of k side by side in each word."""
@@ -120,11 +122,12 @@ def _interleaving(lanes: int) -> list[int]:
 
 def block_shape(gemm: Gemm, options: Options) -> tuple[int, int]:
     """The nearest block to the one asked for that fits the registers and divides the padded row."""
-    lanes, max_sums = statement_lanes(gemm), _MULTIPLIERS[gemm.b.array.dtype].max_sums
+    lanes, multiplier = statement_lanes(gemm), _MULTIPLIERS[gemm.b.array.dtype]
     across = upper(ceildiv(gemm.extents[N], lanes))
-    most = max(1, min(options.block_cols, 256) // lanes)
+    most = max(1, min(options.block_cols, multiplier.max_columns) // lanes)
     columns = lanes * max(count for count in range(1, most + 1) if across % count == 0)
-    return max(1, min(options.block_rows, max_sums // (columns // 32), upper(gemm.extents[M]))), columns
+    rows = min(options.block_rows, multiplier.max_sums // (columns // 32), upper(gemm.extents[M]))
+    return max(1, rows), columns
 
 
 def build_gemm(b: Builder, gemm: Gemm, rows: int, columns: int, unroll: int) -> None:
@@ -157,7 +160,7 @@ def build_gemm(b: Builder, gemm: Gemm, rows: int, columns: int, unroll: int) -> 
                 sums = step((trip * unroll + copy) * depth, depth, sums)
             return sums
 
-        groups, singles = b.count(steps // unroll), b.count(steps % unroll)
+        groups, singles = b.count(steps // unroll), b.left_over(steps % unroll)
         zero = b.constant(Type("i32", multiplier.sum_lanes), 0)
         sums = b.loop(groups, group, [zero] * (rows * columns // multiplier.sum_lanes))
         sums = b.loop(singles, lambda trip, s: step((groups * unroll + trip) * depth, depth, s), sums)
