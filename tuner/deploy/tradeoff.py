@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from tuner.outcome import Outcome, Status
 from tuner.store.records import StoredTask
-from tuner.store.standing import latest
+from tuner.store.standing import latest, without_outages
 from tuner.store.store import Store
 from tuner.store.upkeep import superseded
 
@@ -14,8 +14,9 @@ def frontiers(store: Store, tasks: Sequence[StoredTask]) -> list[tuple[StoredTas
     replaced = {task.key.digest for task in superseded(store, tasks)}
     found = []
     for task in [task for task in tasks if task.key.digest not in replaced] or tasks:
+        rows = without_outages(store.rows(task.key.digest), store.runs(task.key.digest))
         # Being too large for one budget takes nothing from a time under another.
-        rows = (row for row in store.rows(task.key.digest) if row.outcome.status is not Status.OVER_VTCM)
+        rows = [row for row in rows if row.outcome.status is not Status.OVER_VTCM]
         if points := frontier(row.outcome for row in latest(rows)):
             found.append((task, points))
     return found

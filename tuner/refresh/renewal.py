@@ -9,12 +9,14 @@ from search_spaces.knobs import Config, config_key
 from sketches.errors import InputError
 from tuner.bench import Bench
 from tuner.errors import RunError
-from tuner.outcome import Outcome
+from tuner.outcome import Outcome, Status
 from tuner.refresh.evidence import SMALLEST_GAIN, SMALLEST_REGRESSION, is_slower, time_in_turn, timings_us
 from tuner.refresh.records import Action, Cause, Change
 from tuner.refresh.staleness import Need, narrowing_of
+from tuner.results import Tuning
 from tuner.search.records import Progress, Stop
 from tuner.store.records import Row, Winner
+from tuner.store.standing import standing, without_outages
 from tuner.store.winners import Best
 from tuner.task_space import complete_config, task_space
 from tuner.tuning import Plan, tune_task
@@ -23,14 +25,29 @@ _SEARCH_SHARE = 0.85  # of the time left, when a comparison with the old winner 
 
 
 class AgingBench(Bench):
-    """Times from before `trusted_since` no longer count as trials. The model still learns from them."""
+    """Times from before `trusted_since` no longer count as trials. The model still learns from them.
+
+    What failed on a night that reached no verdict is tried again.
+    """
 
     trusted_since = 0.0
 
     def stored(self) -> tuple[list[Row], list[Row]]:
-        here, elsewhere = super().stored()
-        old = [row for row in here if row.recorded_at < self.trusted_since]
-        return [row for row in here if row.recorded_at >= self.trusted_since], elsewhere + old
+        rows = self.store.rows(self.key.digest)
+        if self.rig.target.noisy:  # elsewhere a crash would only happen again
+            earlier = (run for run in self.store.runs(self.key.digest) if run.id != self.run.id)
+            rows = without_outages(rows, earlier)
+        budget_bytes = self.limits.vtcm_budget_bytes
+        recent = (row for row in rows if row.recorded_at >= self.trusted_since)
+        tried = {
+            config_key(row.outcome.config) for row in recent if row.limits.vtcm_budget_bytes == budget_bytes
+        }
+        here: list[Row] = []
+        elsewhere: list[Row] = []
+        for row in standing(rows, self.limits):
+            is_trial = config_key(row.outcome.config) in tried and row.recorded_at >= self.trusted_since
+            (here if is_trial else elsewhere).append(row)
+        return here, elsewhere
 
 
 @dataclass(frozen=True)
@@ -119,12 +136,17 @@ class Renewal:
     def _carried_over(self, incumbent: Best) -> Config:
         """Its values for the knobs that the task still has."""
         bench, plan = self._bench, self._plan
-        if incumbent.row.task == bench.key.digest:
+        is_same = incumbent.row.task == bench.key.digest
+        if is_same and Cause.SKETCH not in self._need.causes:
             return incumbent.config
         target = bench.rig.target.name
-        own = task_space(bench.task, plan.fixed, plan.ranges, target).space.first[0]
-        values = {name: incumbent.config.get(name, value) for name, value in own.items()}
-        return complete_config(bench.task, values, target)
+        space = task_space(bench.task, plan.fixed, plan.ranges, target).space
+        values = {name: incumbent.config.get(name, value) for name, value in space.first[0].items()}
+        for knob in space.knobs:
+            allowed = {*knob.values, *(row[knob.name] for row in space.first)}
+            if knob.name in bench.task.sketch.knob_ranges and values[knob.name] not in allowed:
+                raise InputError(f"{knob.name}={values[knob.name]} is outside the sketch's range")
+        return incumbent.config if is_same else complete_config(bench.task, values, target)
 
     def _search(self, progress: Callable[[Progress], None] | None, holder: Outcome | None) -> Outcome:
         settings = self._plan.settings
@@ -139,8 +161,13 @@ class Renewal:
             raise KeyboardInterrupt
         if tuning.search.stopped is Stop.TIME_BUDGET:
             self._remarks.append("the time budget cut the search short, and the next refresh carries on")
-        if best := tuning.best or holder:
+        if Cause.SEARCH in self._need.causes and _had_no_budget(tuning, holder):
+            advice = f"raise {tuning.search.stopped} to search further"
+            self._remarks.append(f"stored results use up its budget, so {advice}")
+        # On a noisy target, a search that finds nothing just after the old winner ran has lost its board.
+        if best := tuning.best or (None if self._noisy else holder):
             return best
+        self._note(outcome=Change.FAILED.value)
         raise RunError(tuning.failure)
 
     def _challenge(self, holder: Outcome | None, rival: Outcome) -> Outcome:
@@ -183,6 +210,12 @@ class Renewal:
     def _note(self, **findings: object) -> None:
         run = self._bench.run
         self._bench.run = replace(run, findings={**run.findings, **findings})
+
+
+def _had_no_budget(tuning: Tuning, holder: Outcome | None) -> bool:
+    is_unchanged = holder is not None and tuning.best is not None and tuning.best.config == holder.config
+    has_timed = any(each.status is Status.MEASURED for each in tuning.trials)
+    return is_unchanged and not has_timed and tuning.search.stopped in (Stop.TRIALS, Stop.MEASUREMENTS)
 
 
 def _baseline_us(incumbent: Best) -> Sequence[float]:

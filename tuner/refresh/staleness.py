@@ -2,18 +2,18 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from search_spaces.knobs import Config
 from sketches.errors import InputError
 from sketches.reader import parse_sketch
-from sketches.sketch import Sketch
 from tuner.bench import Bench
-from tuner.refresh.records import Action, Cause
+from tuner.refresh.records import Action, Cause, Change
 from tuner.search.records import Settings, Stop, Strategy
 from tuner.store.records import Run, RunState, StoredTask, TaskKey, canonical
 from tuner.store.upkeep import DAY_S
-from tuner.store.winners import Best, best_of, narrowing
+from tuner.store.winners import Best, best_of, budgets, narrowing
 from tuner.tuning import Plan
 
 # The share of a kernel's time that work on it is expected to win back. These only set an order.
@@ -40,6 +40,14 @@ class Need:
     trusted_since: float = 0.0  # times from before this only seed the search
 
 
+@dataclass(frozen=True)
+class _Hints:
+    """The key leaves these out, because they change the space and not any time. None if unreadable."""
+
+    table: Sequence[Mapping[str, int]] | None
+    ranges: Mapping[str, object] | None
+
+
 def assess(bench: Bench, plan: Plan, max_age_days: float, now: float) -> Need:
     key, store = bench.key, bench.store
     alike = [task for task in store.tasks(key.sketch) if task.key.shape == key.shape]
@@ -48,13 +56,14 @@ def assess(bench: Bench, plan: Plan, max_age_days: float, now: float) -> Need:
     since = max((float(run.findings.get("trusted_since", 0)) for run in runs), default=0.0)
     stored, incumbent = _incumbent(bench, plan, versions)
     if stored is None or incumbent is None:
-        return Need(Action.TUNE, _why_new(key, alike, runs), _NEW_GAIN, trusted_since=since)
+        return Need(Action.TUNE, _why_new(bench, alike), _NEW_GAIN, trusted_since=since)
 
     searches = [run for run in runs if "stopped" in run.findings and run.started_at >= since]
     if stored.key.digest != key.digest:
         causes = dict(_key_changes(stored.key, key))
     else:
-        causes = dict(_search_changes(bench, plan, stored, incumbent, searches))
+        causes = dict(_search_changes(bench, plan, stored, incumbent, runs, searches))
+        since = max(since, _ranges_edited_at(bench, stored, plan, runs))
         age_days = (now - max((run.started_at for run in searches), default=now)) / DAY_S
         if bench.evaluator.noisy and age_days > max_age_days:  # other times cannot change by themselves
             causes[Cause.AGE] = f"its age is {age_days:.0f} days, over the limit of {max_age_days:g}"
@@ -81,8 +90,9 @@ def narrowing_of(plan: Plan) -> dict[str, Any]:
 
 
 def _runs(bench: Bench, key: TaskKey) -> list[Run]:
-    budget_bytes = bench.limits.vtcm_budget_bytes
-    return [run for run in bench.store.runs(key.digest) if run.limits.vtcm_budget_bytes == budget_bytes]
+    """Those under this budget. A night that found nothing valid leaves the task as it was."""
+    runs = (run for run in bench.store.runs(key.digest) if run.findings.get("outcome") != Change.FAILED)
+    return [run for run in runs if run.limits.vtcm_budget_bytes == bench.limits.vtcm_budget_bytes]
 
 
 def _incumbent(
@@ -91,19 +101,19 @@ def _incumbent(
     """The winner under today's key if a run has ended with one, or else under the key used last."""
     found = []
     for task in versions:
-        runs = _runs(bench, task.key)
-        if won := [run for run in runs if run.winner and run.state is RunState.FINISHED]:
-            found.append((task.key.digest == bench.key.digest, won[-1].started_at, task, runs))
-    for _, _, task, runs in sorted(found, key=lambda each: each[:2], reverse=True):
-        rows = bench.store.rows(task.key.digest)
+        if won := [run for run in _runs(bench, task.key) if run.winner and run.state is RunState.FINISHED]:
+            found.append((task.key.digest == bench.key.digest, won[-1].started_at, task))
+    for _, _, task in sorted(found, key=lambda each: each[:2], reverse=True):
+        runs, rows = bench.store.runs(task.key.digest), bench.store.rows(task.key.digest)
         if best := best_of(runs, rows, bench.limits.vtcm_budget_bytes, lambda config: allows(plan, config)):
             return task, best
     return None, None
 
 
-def _why_new(key: TaskKey, alike: Sequence[StoredTask], runs: Sequence[Run]) -> str:
-    if runs:
-        return "no earlier run ended with a winner that the manifest allows"
+def _why_new(bench: Bench, alike: Sequence[StoredTask]) -> str:
+    key = bench.key
+    if bench.limits.vtcm_budget_bytes in budgets(bench.store.runs(key.digest)):
+        return "no earlier run left a winner that is still valid and that the manifest allows"
     same_arch = [task.key for task in alike if task.key.arch == key.arch]
     if any(other.target == key.target for other in same_arch):
         return "not tuned under this VTCM budget before"
@@ -130,31 +140,70 @@ def _differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
 
 
 def _search_changes(
-    bench: Bench, plan: Plan, stored: StoredTask, incumbent: Best, searches: Sequence[Run]
+    bench: Bench,
+    plan: Plan,
+    stored: StoredTask,
+    incumbent: Best,
+    runs: Sequence[Run],
+    searches: Sequence[Run],
 ) -> Iterator[tuple[Cause, str]]:
-    if not _has_same_hints(stored.source, bench.task.sketch):
+    hints, last = _hints(bench.task.sketch.source), _last_winning_search(plan, runs)
+    is_edited = last is not None and _hints(stored.source_of(last)) != hints
+    if is_edited:
         yield Cause.SKETCH, "the sketch's tiling table or ranges changed"
     if not incumbent.run.limits.checks_like(bench.limits):
         yield Cause.REFERENCE, "the reference or the tolerance changed"
-    same = [run for run in searches if narrowing(run) == canonical(narrowing_of(plan))]
-    ended = [run for run in same if _ran_its_course(run)]
+    # A refresh within other knobs put aside the winners of the searches before it.
+    others = (run for run in runs if run.command == "refresh" and run.winner and not _is_within(plan, run))
+    put_aside_at = max((run.started_at for run in others), default=0.0)
+    same = [run for run in searches if _is_within(plan, run) and run.started_at > put_aside_at]
+    ended = [run for run in same if _ran_its_course(run) and _hints(stored.source_of(run)) == hints]
     if searches and not same:
         yield Cause.SEARCH, "earlier searches fixed or narrowed other knobs"
-    elif not ended:
+    elif not ended and not is_edited:
         yield Cause.SEARCH, "the last search was cut short"
-    elif not any(_covers(run, plan.settings) for run in ended):
+    elif ended and not any(_covers(run, plan.settings) for run in ended):
         yield Cause.SEARCH, "the manifest asks for more trials or measurements"
+    elif _has_lost_its_winner(bench, plan, incumbent, runs):
+        yield Cause.SEARCH, "its last winner has failed since, in another command"
 
 
-def _has_same_hints(source: str, sketch: Sketch) -> bool:
-    """The key leaves these out, because they change the space and not any time."""
-    if source == sketch.source:
-        return True
-    try:
-        old = parse_sketch(source)
-    except InputError:
+def _is_within(plan: Plan, run: Run) -> bool:
+    return narrowing(run) == canonical(narrowing_of(plan))
+
+
+def _last_winning_search(plan: Plan, runs: Sequence[Run]) -> Run | None:
+    won = [run for run in runs if run.winner and "stopped" in run.findings]
+    return next(reversed([run for run in won if _is_within(plan, run)] or won), None)
+
+
+def _ranges_edited_at(bench: Bench, stored: StoredTask, plan: Plan, runs: Sequence[Run]) -> float:
+    """Trials within the old ranges stop counting, or none would be left for the new values.
+
+    The rows of a tiling table need no such thing: a search times them whatever is left.
+    """
+    last = _last_winning_search(plan, runs)
+    if last is None or _hints(stored.source_of(last)).ranges == bench.task.sketch.knob_ranges:
+        return 0.0
+    return last.finished_at or last.started_at
+
+
+def _has_lost_its_winner(bench: Bench, plan: Plan, incumbent: Best, runs: Sequence[Run]) -> bool:
+    """Then the incumbent is only what the store fell back on."""
+    winners = [run.winner.config for run in runs if run.winner and _is_within(plan, run)]
+    if not winners or winners[-1] == incumbent.config:
         return False
-    return (old.table, old.knob_ranges) == (sketch.table, sketch.knob_ranges)
+    stored = bench.store.runs(bench.key.digest), bench.store.rows(bench.key.digest)
+    return best_of(*stored, bench.limits.vtcm_budget_bytes, lambda config: config == winners[-1]) is None
+
+
+@lru_cache(maxsize=256)
+def _hints(source: str) -> _Hints:
+    try:
+        sketch = parse_sketch(source)
+    except InputError:
+        return _Hints(None, None)
+    return _Hints(sketch.table, sketch.knob_ranges)
 
 
 def _ran_its_course(run: Run) -> bool:

@@ -62,6 +62,10 @@ class StoredTask:
     timing: Timing
     created_at: float = field(default_factory=time.time)
 
+    def source_of(self, run: "Run") -> str:
+        """The text that the run was given. Its tiling table and ranges may differ from today's."""
+        return str(run.findings.get("source", self.source))
+
 
 @dataclass(frozen=True)
 class Limits:

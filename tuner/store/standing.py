@@ -1,10 +1,12 @@
 """Which stored verdicts still hold."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from tuner.outcome import Status
-from tuner.store.records import Limits, Row, canonical
+from tuner.store.records import Limits, Row, Run, canonical
+
+_NO_FAULT = (Status.MEASURED, Status.SKIPPED)
 
 
 def latest(rows: Iterable[Row]) -> list[Row]:
@@ -28,8 +30,35 @@ def latest(rows: Iterable[Row]) -> list[Row]:
 
 def standing(rows: Iterable[Row], limits: Limits) -> list[Row]:
     """What is known of each config under these limits. A config that must be tried again is left out."""
+    rows = list(rows)
+    checked = _checked(rows, limits)
     kept = latest(row for row in rows if _holds(row, limits))
-    return [row if row.limits.checks_like(limits) else _unverified(row) for row in kept]
+    return [_judged(row, canonical(row.outcome.config) in checked, limits) for row in kept]
+
+
+def without_outages(rows: Iterable[Row], runs: Iterable[Run]) -> list[Row]:
+    """Leaves out the crashes and timeouts of each refresh that reached no verdict.
+
+    A board that is down for a night fails every config. Believing it would end the task for good.
+    """
+    void = {run.id for run in runs if run.command == "refresh" and run.winner is None}
+    blameless = (Status.CRASHED, Status.TIMEOUT)
+    return [row for row in rows if row.run not in void or row.outcome.status not in blameless]
+
+
+def _checked(rows: Sequence[Row], limits: Limits) -> set[str]:
+    """The configs that have passed this check and not failed since.
+
+    Passing another check takes nothing away. Failing one calls for this one again.
+    """
+    checked = set()
+    for row in rows:
+        status = row.outcome.status
+        if row.outcome.verified and row.limits.checks_like(limits):
+            checked.add(canonical(row.outcome.config))
+        elif status is Status.WRONG_RESULT or (status not in _NO_FAULT and _holds(row, limits)):
+            checked.discard(canonical(row.outcome.config))
+    return checked
 
 
 def _holds(row: Row, limits: Limits) -> bool:
@@ -45,5 +74,10 @@ def _holds(row: Row, limits: Limits) -> bool:
     return True
 
 
-def _unverified(row: Row) -> Row:
-    return replace(row, outcome=replace(row.outcome, verified=False))
+def _judged(row: Row, is_checked: bool, limits: Limits) -> Row:
+    """A verified row names the check that it passed."""
+    if is_checked and not row.limits.checks_like(limits):
+        row = replace(row, limits=replace(row.limits, reference=limits.reference, tolerance=limits.tolerance))
+    if row.outcome.verified == is_checked:
+        return row
+    return replace(row, outcome=replace(row.outcome, verified=is_checked))

@@ -11,6 +11,11 @@ from tuner.store.records import Row, Run, StoredTask
 
 FILE_NAME = "store.sqlite"
 
+_KEEP_SOURCE = """
+    UPDATE runs SET findings = json_insert(findings, '$.source', (SELECT source FROM tasks WHERE id = ?1))
+    WHERE task = ?1 AND (SELECT source FROM tasks WHERE id = ?1) != ?2
+"""
+
 
 class Store:
     """Any number of processes may use one store at once. Each write is on disk when it returns."""
@@ -27,8 +32,9 @@ class Store:
         self.database.close()
 
     def save_task(self, task: StoredTask) -> None:
-        """A task that is already there only takes the new source, whose comments may have changed."""
+        """A task that is already there only takes the new source. Its runs so far keep the old one."""
         with self.database.transaction() as connection:
+            connection.execute(_KEEP_SOURCE, [task.key.digest, task.source])
             insert(connection, "tasks", schema.encode_task(task), update=["source"])
 
     def save_run(self, run: Run) -> None:

@@ -4,7 +4,7 @@ import contextlib
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sketches.errors import InputError
@@ -96,9 +96,12 @@ def _copy(theirs: Store, tasks: Sequence[StoredTask], ours: Store) -> Counts:
     added: Counter[str] = Counter()
     unfinished = {run.id for run in ours.runs() if run.state is RunState.STARTED}
     with ours.database.transaction() as connection:
+        sources = {task.key.digest: task.source for task in ours.tasks()}
         for task in tasks:
             added["tasks"] += insert(connection, "tasks", schema.encode_task(task))
             for run in theirs.runs(task.key.digest):
+                if (source := task.source_of(run)) != sources.get(task.key.digest, task.source):
+                    run = replace(run, findings={**run.findings, "source": source})
                 columns = schema.encode_run(run)
                 has_ended = run.id in unfinished and run.state is not RunState.STARTED
                 added["runs"] += insert(connection, "runs", columns, update=columns if has_ended else ())

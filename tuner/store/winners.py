@@ -4,9 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from search_spaces.knobs import Config
-from tuner.outcome import Status
 from tuner.store.records import Row, Run, RunState, canonical
-from tuner.store.standing import latest, standing
+from tuner.store.standing import standing, without_outages
 
 
 @dataclass(frozen=True)
@@ -37,19 +36,19 @@ def best_of(
     It is not simply the lowest time on record: on a noisy target that is partly luck, and a refresh keeps
     its winner against a rival that is not clearly faster.
     """
+    rows = without_outages(rows, runs)
     runs = [run for run in runs if run.limits.vtcm_budget_bytes == budget_bytes]
     if not runs:
         return None
-    judge = ([run for run in runs if run.command != "measure"] or runs)[-1]
-    wrong = {_spelling(row) for row in latest(rows) if row.outcome.status is Status.WRONG_RESULT}
+    won = [run for run in runs if run.state is RunState.FINISHED and run.winner]
+    judge = (won or [run for run in runs if run.command != "measure"] or runs)[-1]
     verified = {
         _spelling(row): Best(row, judge, row.outcome.time_us)
         for row in standing(rows, judge.limits)
         if row.outcome.verified and row.outcome.time_us and admits(row.outcome.config)
     }
-    verified = {config: best for config, best in verified.items() if config not in wrong}
     chosen: dict[str, Best] = {}  # the last winner of each way of narrowing the space
-    for run in [run for run in runs if run.state is RunState.FINISHED and run.winner] or runs:
+    for run in won or runs:
         if run.winner and (best := verified.get(canonical(run.winner.config))):
             if run.command == "refresh":
                 chosen.clear()
