@@ -5,13 +5,14 @@ import gzip
 import io
 import json
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from search_spaces.knobs import KnobValue
-from search_spaces.recorded.csv_tables import FORMULA_STARTS
+from search_spaces.recorded.cells import write_cell
 from search_spaces.recorded.recording import VERDICTS, Verdict
+from search_spaces.recorded.sheet import EXPORTED
 from sketches.errors import InputError
 from tuner.outcome import Outcome, Status, Timing
 
@@ -25,16 +26,28 @@ def check_results_path(path: Path) -> None:
         raise InputError(f"{path}: this is a folder; name a file to write")
     if not path.parent.is_dir():
         raise InputError(f"{path}: there is no folder {path.parent}")
+    with _writing(path):
+        tempfile.TemporaryFile(dir=path.resolve().parent).close()
 
 
 def write_results(path: Path, outcomes: Sequence[Outcome], timing: Timing) -> None:
     """The name chooses the format. A file that is there already is replaced whole or not at all."""
     check_results_path(path)
-    data = _printer(path)(outcomes, timing).encode()
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+    data = _printer(path)(outcomes, timing).encode(errors="backslashreplace")
+    real = path.resolve()  # so that a link stays one
+    with _writing(path), tempfile.TemporaryDirectory(dir=real.parent) as folder:
         draft = Path(folder) / "draft"
         draft.write_bytes(gzip.compress(data, mtime=0) if path.suffix.lower() == ".gz" else data)
-        draft.replace(path)
+        draft.replace(real)
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    """The error itself would name a temporary file."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{path}: cannot write it: {error.strerror}") from None
 
 
 def _printer(path: Path) -> Callable[[Sequence[Outcome], Timing], str]:
@@ -48,7 +61,7 @@ def _csv(outcomes: Sequence[Outcome], timing: Timing) -> str:
     names = list(dict.fromkeys(name for outcome in outcomes for name in outcome.config))
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow([*map(_cell, names), "time_us", "status", "timing", "vtcm_bytes", "reason"])
+    writer.writerow([*map(write_cell, names), *EXPORTED])
     for each in outcomes:
         cells = [
             *map(each.config.get, names),
@@ -58,14 +71,8 @@ def _csv(outcomes: Sequence[Outcome], timing: Timing) -> str:
             each.vtcm_bytes,
             each.reason,
         ]
-        writer.writerow(map(_cell, cells))
+        writer.writerow("" if cell is None else write_cell(cell) for cell in cells)
     return text.getvalue()
-
-
-def _cell(value: KnobValue | None) -> KnobValue | None:
-    if isinstance(value, bool):
-        return str(value).lower()
-    return f"'{value}" if isinstance(value, str) and value.startswith(FORMULA_STARTS) else value
 
 
 def _t4(outcomes: Sequence[Outcome], timing: Timing) -> str:

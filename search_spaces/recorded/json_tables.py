@@ -2,12 +2,15 @@
 
 import json
 import math
+import re
 import statistics
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from search_spaces.knobs import KnobValue, is_number
 from search_spaces.recorded.recording import (
+    FAILED_TIME,
     MICROSECONDS_PER,
     Entry,
     Recording,
@@ -17,6 +20,9 @@ from search_spaces.recorded.recording import (
     verdict_of,
 )
 from sketches.errors import InputError
+
+_TIME_NAMES = ("time", "runtime")
+_WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
 def parse_json_table(text: str, name: str) -> Recording:
@@ -56,7 +62,8 @@ def _kernel_tuner(document: Mapping[str, Any], name: str, notes: Sequence[str]) 
         where = f"{name}: cache entry {key!r}"
         values = _values(row, names, where)
         entries.append(_entry(values, row.get("__error__") or row.get("time"), MICROSECONDS_PER["ms"], where))
-    return make_recording(name, names, entries, notes=notes)
+    notes = [*notes, *_other_objective(document.get("objective"))]
+    return make_recording(name, names, _with_numbers(entries), notes=notes)
 
 
 def _t4(document: Mapping[str, Any], name: str) -> Recording:
@@ -65,6 +72,8 @@ def _t4(document: Mapping[str, Any], name: str) -> Recording:
     if not results:
         raise InputError(f'{name}: its "results" are empty')
     names = list(_object(results[0].get("configuration")))
+    # Some writers leave it at 0 throughout, which says only that nothing was checked.
+    checked = any(result.get("correctness") for result in results)
     entries = []
     for number, result in enumerate(results, 1):
         where = f"{name}: result {number}"
@@ -74,17 +83,40 @@ def _t4(document: Mapping[str, Any], name: str) -> Recording:
         verdict = verdict_of(str(result.get("invalidity")))
         if verdict is None:
             raise InputError(f'{where}: "invalidity" must be one of {", ".join(Verdict)}')
+        if verdict == Verdict.CORRECT and checked and result.get("correctness") == 0:
+            verdict = Verdict.CORRECTNESS
         if verdict == Verdict.CORRECT:
             entries.append(_entry(values, *_t4_time(result, metadata.get("timeunit"), where), where))
         else:
             entries.append(Entry(values, verdict))
-    return make_recording(name, names, entries, simulated=metadata.get("timing") == "simulated")
+    simulated = metadata.get("timing") == "simulated"
+    notes = _other_objective(results[0].get("objectives"))
+    return make_recording(name, names, _with_numbers(entries), simulated, notes)
+
+
+def _other_objective(objectives: object) -> list[str]:
+    named = [str(each) for each in (objectives if isinstance(objectives, list) else [objectives]) if each]
+    if not named or any(each.lower() in _TIME_NAMES for each in named):
+        return []
+    return [f"it was tuned for {named[0][:40]!r}, but a replay looks for the lowest time"]
+
+
+def _with_numbers(entries: list[Entry]) -> list[Entry]:
+    """Sizes that were written as text get their order back, as they do in CSV."""
+    columns = list(zip(*(entry.values for entry in entries), strict=True))
+    textual = [all(isinstance(each, str) and _WHOLE.fullmatch(each) for each in column) for column in columns]
+    if not any(textual):
+        return entries
+    columns = [tuple(map(int, each)) if text else each for each, text in zip(columns, textual, strict=True)]
+    return [
+        replace(entry, values=row) for entry, row in zip(entries, zip(*columns, strict=True), strict=True)
+    ]
 
 
 def _t4_time(result: Mapping[str, Any], file_unit: object, where: str) -> tuple[object, float]:
     listed = result.get("measurements")
     named = {
-        str(each.get("name")).lower(): each
+        str(each.get("name")).strip().lower(): each
         for each in map(_object, listed if isinstance(listed, list) else [])
     }
     measurement = (
@@ -103,8 +135,8 @@ def _t4_time(result: Mapping[str, Any], file_unit: object, where: str) -> tuple[
 
 def _entry(values: tuple[KnobValue, ...], time: object, microseconds_per_unit: float, where: str) -> Entry:
     if is_number(time):
-        # Old Kernel Tuner caches mark a failure with 1e20.
-        time_us = checked_time_us(time, microseconds_per_unit, where) if abs(time) < 1e20 else None
+        in_range = abs(time) < FAILED_TIME  # a whole number in JSON may be too long for a float
+        time_us = checked_time_us(time, microseconds_per_unit, where) if in_range else None
         return Entry(values, Verdict.RUNTIME if time_us is None else Verdict.CORRECT, time_us)
     verdict = verdict_of(time) if isinstance(time, str) else None
     if verdict is None or verdict == Verdict.CORRECT:

@@ -2,6 +2,7 @@
 
 import gzip
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
 
 from search_spaces.recorded.csv_tables import parse_csv_table
@@ -16,13 +17,17 @@ _GZIP_MAGIC = b"\x1f\x8b"
 _WORKBOOK_MAGICS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
-def read_recording(path: Path) -> Recording:
+def read_recording(path: Path, knobs: Sequence[str] = ()) -> Recording:
+    """`knobs` names the columns of a CSV table that are knobs, where the reader would guess wrongly."""
     data = _read_bytes(path)
     if data.startswith(_WORKBOOK_MAGICS):
         raise InputError(f"{path}: this is a workbook or a zip archive; save the table as CSV")
     text = decode(data, path)
-    parse = parse_json_table if text.lstrip().startswith("{") else parse_csv_table
-    return parse(text, str(path))
+    if not text.lstrip().startswith("{"):
+        return parse_csv_table(text, str(path), knobs)
+    if knobs:
+        raise InputError(f"{path}: this file says what its knobs are; --knobs is for CSV")
+    return parse_json_table(text, str(path))
 
 
 def _read_bytes(path: Path) -> bytes:

@@ -1,6 +1,5 @@
 """What every table format is read into."""
 
-import math
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from search_spaces.space import Space
 from sketches.errors import InputError
 
 MOST_KNOBS = 64
+FAILED_TIME = 1e20  # from here up; old Kernel Tuner caches mark a failure so
 
 MICROSECONDS_PER = {
     **dict.fromkeys(("ns", "nanoseconds"), 1e-3),
@@ -33,9 +33,9 @@ class Verdict(StrEnum):
 
 
 _VERDICT_WORDS = {
-    Verdict.CORRECT: "ok correct measured cached success valid",
+    Verdict.CORRECT: "ok correct measured cached success valid pass passed",
     Verdict.COMPILE: "compile compile_error compilationfailedconfig",
-    Verdict.RUNTIME: "runtime runtime_error runtimefailedconfig errorconfig crashed error failed",
+    Verdict.RUNTIME: "runtime runtime_error runtimefailedconfig errorconfig crashed error fail failed",
     Verdict.TIMEOUT: "timeout",
     Verdict.CORRECTNESS: "correctness wrong_result",
     Verdict.CONSTRAINTS: "constraints invalidconfig invalid over_vtcm skipped",
@@ -79,11 +79,16 @@ class Recording:
 
 
 def checked_time_us(time: float, microseconds_per_unit: float, where: str) -> float | None:
-    """Infinity and NaN are how some tuners write a failure."""
+    """A huge number, infinity and NaN are how some tuners write a failure."""
     if time <= 0:
-        raise InputError(f"{where}: the time is {time:g}; a time must be positive, or empty for a failure")
-    time_us = time * microseconds_per_unit
-    return time_us if math.isfinite(time_us) else None
+        raise InputError(
+            f"{where}: the time is {time:g}, and must be positive. For a failure, write 'failed'"
+        )
+    return time * microseconds_per_unit if time < FAILED_TIME else None
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def make_recording(
@@ -95,16 +100,20 @@ def make_recording(
 ) -> Recording:
     if not 1 <= len(names) <= MOST_KNOBS:
         raise InputError(f"{name}: there are {len(names)} knobs; a table needs from 1 to {MOST_KNOBS}")
+    if len(set(names)) < len(names):
+        raise InputError(f"{name}: two knobs are called {max(names, key=names.count)!r}")
     run = [entry for entry in entries if entry.verdict != Verdict.CONSTRAINTS]
     if not run:
         raise InputError(f"{name}: there is no config in it that was ever run")
     notes = list(notes)
     if len(run) < len(entries):
-        notes.append(f"{len(entries) - len(run)} configs that were never run are left out")
+        notes.append(f"left out {counted(len(entries) - len(run), 'config')} that never ran")
     distinct = {entry.values: entry for entry in run}
     if len(distinct) < len(run):
-        notes.append(f"{len(run) - len(distinct)} rows repeat a config, which gets the median of its times")
+        repeats = counted(len(run) - len(distinct), "repeated row")
+        notes.append(f"merged {repeats}: a config gets the median of its times")
         distinct = _merged(run)
+    notes += _stray_words(names, list(distinct))
     return Recording(name, tuple(names), distinct, simulated, tuple(notes))
 
 
@@ -115,10 +124,23 @@ def _merged(entries: Sequence[Entry]) -> dict[tuple[KnobValue, ...], Entry]:
     merged = {}
     for values, group in groups.items():
         times_us = [entry.time_us for entry in group if entry.time_us is not None]
-        merged[values] = (
-            Entry(values, Verdict.CORRECT, statistics.median(times_us)) if times_us else group[-1]
-        )
+        if any(entry.verdict == Verdict.CORRECTNESS for entry in group):
+            merged[values] = Entry(values, Verdict.CORRECTNESS)  # wrong once is not to be trusted
+        elif times_us:
+            merged[values] = Entry(values, Verdict.CORRECT, statistics.median(times_us))
+        else:
+            merged[values] = group[-1]
     return merged
+
+
+def _stray_words(names: Sequence[str], configs: Sequence[tuple[KnobValue, ...]]) -> list[str]:
+    """One mistyped cell takes the order from all of a knob's numbers."""
+    notes = []
+    for name, column in zip(names, map(set, zip(*configs, strict=True)), strict=True):
+        words = sorted(value for value in column if isinstance(value, str))
+        if words and any(map(is_number, column)):
+            notes.append(f"{name} is {words[0][:40]!r} somewhere, so its numbers count as words, in no order")
+    return notes
 
 
 def _value_order(value: KnobValue) -> tuple[bool, float, str]:

@@ -10,7 +10,7 @@ from search_spaces.recorded.reader import read_recording
 from search_spaces.recorded.recording import Verdict
 from sketches.errors import InputError
 from tests.shared import shared_path
-from tuner.interchange import write_results
+from tuner.interchange import check_results_path, write_results
 from tuner.outcome import Outcome, Status, Timing
 
 CLEAN = (
@@ -85,8 +85,13 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, content):
         ('{"cache": {"1": {}}, "tune_params_keys": ["a"]}', "no value for the knob 'a'"),
         ('{"results": [\n{,', "table:2: this is not valid JSON"),
         ('{"a":' * 100_000, "nested too deeply"),
+        ('a,time_ms,notes\n1,2,"5 inch\n2,1,\n', "table:2: a quote is opened and never closed"),
+        ("api,time_ms\n3.1,5\n3.10,7\n", "table:3: api is 3.10 here and 3.1 on line 2"),
+        ('{"cache": {"1": {"a": 1, "time": 0}}, "tune_params_keys": ["a"]}', "write 'failed'"),
+        ('{"cache": {"1": {"a": 1, "time": 1}}, "tune_params_keys": ["a", "a"]}', "two knobs are called"),
+        ('// saved today\n{"results": []}', "must start with {"),
     ],
-    ids=range(21),
+    ids=range(26),
 )
 def test_a_bad_table_is_refused_with_the_reason(tmp_path, content, message):
     with pytest.raises(InputError, match=message):
@@ -102,14 +107,62 @@ def test_the_size_limit_applies_after_decompression(tmp_path, monkeypatch):
 def test_repeated_rows_are_merged(tmp_path):
     recording = read(tmp_path, "a,time_us\n1,2\n1,9\n1,3\n2,5\n")
     assert recording.entry({"a": 1}).time_us == 3
-    assert "2 rows repeat" in recording.notes[0]
+    assert "2 repeated rows" in recording.notes[0]
 
 
-def test_a_second_metric_is_not_a_knob_for_the_model_to_read_the_answer_from(tmp_path):
-    rows = "".join(f"{i // 6},{i % 6},{i + 1},{100 / (i + 1)}\n" for i in range(36))
-    recording = read(tmp_path, "a,b,time_us,GFLOPS\n" + rows)
-    assert recording.names == ("a", "b")
-    assert "GFLOPS" in recording.notes[0]
+def test_a_config_that_was_ever_wrong_has_no_time(tmp_path):
+    recording = read(tmp_path, "a,time_us,status\n1,2,PASS\n1,2,wrong_result\n2,5,FAIL\n")
+    assert contents(recording) == {(1,): (Verdict.CORRECTNESS, None), (2,): (Verdict.RUNTIME, None)}
+
+
+def test_a_huge_time_is_a_failure_in_csv_too(tmp_path):
+    assert read(tmp_path, "a,time_ms\n1,1e20\n2,3.4e38\n").optimum_us is None
+
+
+def test_a_last_row_cut_short_is_not_the_optimum(tmp_path):
+    recording = read(tmp_path, "a,time_us,status\n1,12.5,ok\n2,13.5,ok\n3,1")
+    assert (recording.optimum_us, recording.notes) == (12.5, ("line 4 is cut short, and left out",))
+
+
+def test_a_row_taken_for_a_comment_is_mentioned_and_can_be_kept(tmp_path):
+    recording = read(tmp_path, 'hint,time_us\n# Monday\n#unroll,1\n"#simd",2\nnone,3\n')
+    assert list(recording.entries) == [("#simd",), ("none",)]
+    assert "left out 1 line starting with #" in recording.notes[0]
+
+
+def test_a_list_in_a_cell_is_one_word(tmp_path):
+    recording = read(tmp_path, 'block,time_ms\n"16,128",1.5\n"128,16",2.5\n')
+    assert list(recording.entries) == [("16,128",), ("128,16",)]
+
+
+def test_long_whole_numbers_stay_apart(tmp_path):
+    assert len(read(tmp_path, f"mask,time_ms\n{2**55},1\n{2**55 + 1},2\n").entries) == 2
+
+
+def test_a_word_among_a_knobs_numbers_is_mentioned(tmp_path):
+    assert "tile is '#REF!'" in read(tmp_path, "time_us,tile\n1,32\n2,#REF!\n").notes[0]
+
+
+def t4(*rows, **more):
+    results = [
+        {"configuration": {"a": a}, "invalidity": "correct", "correctness": right, "times": {"runtimes": [2]}}
+        for a, right in rows
+    ]
+    return json.dumps({"results": [result | more for result in results]})
+
+
+def test_a_t4_result_that_failed_its_check_has_no_time_unless_none_was_checked(tmp_path):
+    assert read(tmp_path, t4((1, 0), (2, 1))).entry({"a": 1}).verdict == Verdict.CORRECTNESS
+    assert read(tmp_path, t4((1, 0), (2, 0))).entry({"a": 1}).verdict == Verdict.CORRECT
+
+
+def test_sizes_written_as_text_keep_their_order(tmp_path):
+    assert read(tmp_path, t4(("128", 1), ("16", 1))).space.knobs[0].values == (16, 128)
+    assert read(tmp_path, t4(("012", 1), ("102", 1))).space.knobs[0].values == ("012", "102")
+
+
+def test_another_objective_is_mentioned(tmp_path):
+    assert "tuned for 'energy'" in read(tmp_path, t4((1, 1), objectives=["energy"])).notes[0]
 
 
 def test_one_space_reads_the_same_in_all_three_formats():
@@ -152,6 +205,33 @@ def test_an_export_reads_back(tmp_path, name):
     assert [entry.time_us for entry in recording.entries.values()] == [each.time_us for each in run]
     assert len({entry.verdict for entry in recording.entries.values()}) == 5
     assert recording.simulated
+
+
+@pytest.mark.parametrize(
+    "configs",
+    [
+        [{"flag": word} for word in ("", "#pragma", "-O3", "3.10", "1,2", "on", "'on", " x", "'q'", "x")],
+        [{"status": 1, "timing": 2, "time_ms": 3, "date": 4}],
+        [{"tile": 8 * i, "a": i % 5, "b": i // 5} for i in range(20)],
+    ],
+    ids=["odd words", "odd names", "a knob that differs on every row"],
+)
+def test_a_csv_export_keeps_every_knob_and_value(tmp_path, configs):
+    outcomes = [Outcome(config, Status.MEASURED, time_us=1.5) for config in configs]
+    write_results(tmp_path / "out.csv", outcomes, Timing.MEASURED)
+    assert list(read_recording(tmp_path / "out.csv").space.listed) == configs
+
+
+def test_an_export_is_written_through_a_link_whatever_its_text(tmp_path):
+    (tmp_path / "link.csv").symlink_to(tmp_path / "real.csv")
+    write_results(tmp_path / "link.csv", [Outcome({"a": 1}, Status.CRASHED, "bad \udcff")], Timing.MEASURED)
+    assert "bad \\udcff" in (tmp_path / "real.csv").read_text()
+
+
+def test_an_export_that_cannot_be_written_is_refused_beforehand(tmp_path):
+    (tmp_path / "out.csv").symlink_to(tmp_path / "unmounted" / "out.csv")
+    with pytest.raises(InputError, match=r"out\.csv: cannot write it"):
+        check_results_path(tmp_path / "out.csv")
 
 
 def test_the_t4_export_is_valid(tmp_path):

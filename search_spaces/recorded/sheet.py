@@ -1,0 +1,120 @@
+"""Cuts delimited text into titled columns."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from search_spaces.recorded.recording import MICROSECONDS_PER, counted
+from sketches.errors import InputError
+
+HEADER_LINES = 50  # how far down the header may be
+EXPORTED = ("time_us", "status", "timing", "vtcm_bytes", "reason")  # follow the knobs in our own exports
+
+_TIME = re.compile(rf"(?:run_?)?time(?:_in)?_({'|'.join(MICROSECONDS_PER)})")
+
+
+@dataclass(frozen=True)
+class Sheet:
+    name: str
+    delimiter: str
+    header: list[str]
+    lines: list[int]  # where each row starts
+    columns: list[tuple[str, ...]]
+    notes: list[str]
+
+    @property
+    def is_export(self) -> bool:
+        return _is_export(self.header)
+
+    def column(self, word: str) -> tuple[str, ...] | None:
+        """The last of that name, since a knob in an export may have any."""
+        return dict(zip(map(plain, self.header), self.columns, strict=True)).get(word)
+
+    def place(self, at: int, cell: str) -> str:
+        return f"{self.name}:{self.lines[self.columns[at].index(cell)]}"
+
+
+def plain(title: str) -> str:
+    """`Time (ms)` and `time_ms` are one title."""
+    return "_".join(re.findall(r"[^\W_]+", title.lower()))
+
+
+def time_unit(title: str) -> str | None:
+    found = _TIME.fullmatch(plain(title))
+    return found[1] if found else None
+
+
+def read_sheet(text: str, name: str) -> Sheet:
+    lines = io.StringIO(text).readlines()
+    start, delimiter = _find_header(lines, name)
+    (_, header), *records = _records(lines, start, delimiter, name)
+    titles = [title for title in (header[: -len(EXPORTED)] if _is_export(header) else header) if title]
+    if len(set(titles)) < len(titles):
+        raise InputError(f"{name}:{start + 1}: two columns are called {max(titles, key=titles.count)!r}")
+    rows, notes = _without_comments([each for each in records if any(each[1]) and each[1] != header], lines)
+    if not text.endswith("\n") and _ends_before_status(header, [row for _, row in rows]):
+        notes.append(f"line {rows.pop()[0]} is cut short, and left out")
+    if not rows:
+        raise InputError(f"{name}: there are no rows under the header")
+    for line, row in rows:
+        if any(row[len(header) :]):
+            raise InputError(
+                f"{name}:{line}: {len(row)} cells under a header of {len(header)}; "
+                f"put quotes round any value that holds {delimiter!r}"
+            )
+        row[:] = row[: len(header)] + [""] * (len(header) - len(row))
+    columns = list(zip(*(row for _, row in rows), strict=True))
+    return Sheet(name, delimiter, header, [line for line, _ in rows], columns, notes)
+
+
+def _is_export(header: Sequence[str]) -> bool:
+    return tuple(header[-len(EXPORTED) :]) == EXPORTED
+
+
+def _find_header(lines: Sequence[str], name: str) -> tuple[int, str]:
+    """The header is the first line with a time's title. The delimiter is the one that cuts it finest."""
+    for number, line in enumerate(lines[:HEADER_LINES]):
+        splits = {mark: next(csv.reader([line[:10_000]], delimiter=mark), []) for mark in ",;\t|"}
+        delimiter, cells = max(splits.items(), key=lambda split: len(split[1]))
+        if sum(map(bool, cells)) > 1 and any(map(time_unit, cells)):
+            return number, delimiter
+    raise InputError(
+        f"{name}: found no header that names the knobs and a time with its unit. "
+        "Call that column time_ms, time_us, time_ns or time_s. "
+        "If this is a Kernel Tuner cache or T4 results, it must start with {"
+    )
+
+
+def _records(lines: Sequence[str], start: int, delimiter: str, name: str) -> Iterator[tuple[int, list[str]]]:
+    # The added line is a record of its own, unless an open quote has swallowed the rest of the file.
+    reader = csv.reader([*lines[start:], "\n"], delimiter=delimiter, skipinitialspace=True)
+    line = start + 1
+    try:
+        for row in reader:
+            if row and start + reader.line_num > len(lines):
+                raise InputError(f"{name}:{line}: a quote is opened and never closed")
+            yield line, [cell.strip() for cell in row]
+            line = start + reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{name}:{line}: {error}; is a quote left open?") from None
+
+
+def _without_comments(
+    records: Sequence[tuple[int, list[str]]], lines: Sequence[str]
+) -> tuple[list[tuple[int, list[str]]], list[str]]:
+    rows = [(line, row) for line, row in records if not lines[line - 1].lstrip().startswith(("#", "```"))]
+    # Such a line may be a config whose first value starts with #, so it does not go unmentioned.
+    like_rows = sum(len(row) > 1 for _, row in records) - sum(len(row) > 1 for _, row in rows)
+    note = f"left out {counted(like_rows, 'line')} starting with #; to keep one, quote its first cell"
+    return rows, [note] if like_rows else []
+
+
+def _ends_before_status(header: Sequence[str], rows: Sequence[Sequence[str]]) -> bool:
+    """A writer that was killed may have left `1` of the time `13.5`, which would pass for the optimum."""
+    titles = [plain(title) for title in header]
+    if "status" not in titles or len(rows) < 2:
+        return False
+    at = titles.index("status")
+    return len(rows[-1]) <= at and all(len(row) > at for row in rows[:-1])
