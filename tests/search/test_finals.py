@@ -63,6 +63,24 @@ def test_a_time_budget_bounds_the_run_and_leaves_time_for_the_finals(budget_s):
     assert result.interval_us is not None
 
 
+class Boards(Bench):
+    """A batch takes as long as one timing."""
+
+    def measure(self, candidates, predicted_us):
+        start = self.now
+        outcomes = super().measure(candidates, predicted_us)
+        self.now = start + 1
+        return outcomes
+
+
+@pytest.mark.parametrize("boards", [4, 8])
+def test_the_time_kept_for_the_finals_allows_for_their_using_one_board(boards):
+    bench = Boards(noise=0.05)
+    result = bench.search(trials=700, strategy=Strategy.RANDOM, time_budget_s=60, batch=boards)
+    assert bench.now <= 60
+    assert result.best.timings >= 5
+
+
 def test_a_new_row_that_is_slow_does_not_reopen_the_finals():
     bench = line_bench(lambda config: 100 + 10 * config["x"])
     bench.search(LINE)

@@ -1,6 +1,7 @@
 """Shares a time budget between the search and what has to follow it."""
 
 import math
+import statistics
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -15,7 +16,8 @@ class TimeBudget:
         self._clock = clock
         self._total_s = math.inf if seconds is None else seconds
         self._start_s = clock()
-        self._timing_s, self._timings = 0.0, 0
+        self._timing_s, self._timings, self._calls = 0.0, 0, 0
+        self._lone_s: list[float] = []  # timings that were not part of a batch
         self._last_round_s = 0.0
 
     @property
@@ -32,8 +34,12 @@ class TimeBudget:
     def timing(self, count: int) -> Iterator[None]:
         start_s = self._clock()
         yield
-        self._timing_s += self._clock() - start_s
+        spent_s = self._clock() - start_s
+        self._timing_s += spent_s
         self._timings += count
+        self._calls += 1
+        if count == 1:
+            self._lone_s.append(spent_s)
 
     def allows_round(self, noisy: bool) -> bool:
         if self._total_s == math.inf:
@@ -52,4 +58,9 @@ class TimeBudget:
 
     @property
     def _per_timing_s(self) -> float:
-        return self._timing_s / max(1, self._timings)
+        """The finals take turns on one board, so they gain nothing if batches were spread over several."""
+        shared_s = self._timing_s / max(1, self._timings)
+        if not self._lone_s:
+            return shared_s
+        # The only lone timing may be of an unusually slow config; one takes no longer than a whole batch.
+        return max(shared_s, min(statistics.median(self._lone_s), self._timing_s / self._calls))

@@ -48,8 +48,9 @@ class Finals:
 
     def run(self, retime: Callable[[Config], Outcome], affordable: Callable[[], float]) -> None:
         """`affordable` says how many more timings there is time for."""
-        share = min(1.0, affordable() / TIMINGS)
         for number, size in enumerate(FIELDS):
+            # Asked afresh in each round: only the finals themselves show what a timing here costs.
+            share = min(1.0, affordable() / sum(FIELDS[number:]))
             leaders = self._leaders(max(2, round(size * share)))
             if number >= FEWEST_ROUNDS and affordable() < len(leaders):
                 return
