@@ -17,6 +17,8 @@ from search_spaces.space import Space
 from tuner.outcome import Outcome, Status
 from tuner.search.proposer import Proposer
 
+LARGEST_EXACT = 2**51  # Optuna keeps whole numbers as floats
+
 
 def quiet_optuna() -> None:
     optuna.logging.set_verbosity(optuna.logging.WARNING)
@@ -85,9 +87,10 @@ class TaskStudy:
         return configs
 
     def drop(self, config: Config, reason: str) -> None:
+        """For a candidate that came to no outcome, through no fault of its own."""
         trial = self._open.pop(config_key(config))
         trial.set_user_attr("reason", reason)
-        self._study.tell(trial, state=TrialState.FAIL)
+        self._study.tell(trial, state=TrialState.PRUNED)
 
     def close(self, outcomes: Iterable[Outcome]) -> None:
         """Tells the study each candidate's last outcome, and saves it."""
@@ -106,6 +109,7 @@ class TaskStudy:
             if getattr(outcome, name) is not None:
                 trial.set_user_attr(name, getattr(outcome, name))
         if outcome.time_us is not None:
+            trial.set_user_attr("timings", outcome.timings)  # the lowest value may be one lucky sample
             self._study.tell(trial, outcome.time_us)
         else:
             untimed = outcome.status in (Status.SKIPPED, Status.OVER_VTCM)
@@ -122,7 +126,7 @@ class TaskStudy:
 def _distribution(values: Sequence[KnobValue]) -> BaseDistribution:
     """Numbers keep their values and their order, so that the dashboard's plots mean something."""
     numbers = [value for value in values if is_number(value)]
-    if len(numbers) < len(values):
+    if len(numbers) < len(values) or max(map(abs, numbers)) > LARGEST_EXACT:
         return CategoricalDistribution(list(dict.fromkeys(values)))
     low, high = min(numbers), max(numbers)
     if all(isinstance(number, int) for number in numbers):
