@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cost_models.history import History, Result
-from search_spaces.knobs import Config, config_key
+from search_spaces.knobs import Config, KnobValue, config_key
 from search_spaces.recorded.recording import Recording, Verdict
 from sketches.errors import InputError
 from tuner.outcome import Outcome, Status
@@ -24,6 +24,7 @@ _FAILURES = {
 LUCKY_SHARE = 0.2  # of the outliers; the rest are slow
 LUCKY_FACTORS = (0.7, 0.9)
 SLOW_FACTORS = (1.3, 3.0)
+SAME_TIME = 1e-5  # relative; a copy in another format may be rounded
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,28 @@ def replay(
     settings = replace(settings, measurements=settings.measurements or settings.trials)
     evaluator = TableEvaluator(recording, noise, settings.seed)
     return search(recording.space, evaluator, settings, history=history, progress=progress)
+
+
+def history_notes(recording: Recording, other: Recording) -> list[str]:
+    """What makes another recording a doubtful history for this one."""
+    if missing := [name for name in recording.names if name not in other.names]:
+        varied = {knob.name for knob in recording.space.knobs if len(knob.values) > 1}
+        lacking = ", ".join(name for name in missing if name in varied)
+        if lacking:
+            return [f"it has no {lacking}; is it the same kernel?"]
+    shared = [name for name in recording.names if name in other.names]
+    ours, theirs = _times_us(recording, shared), _times_us(other, shared)
+    both = ours.keys() & theirs.keys()
+    same = sum(math.isclose(ours[values], theirs[values], rel_tol=SAME_TIME) for values in both)
+    if 2 * same > len(both):
+        return [f"it holds {same:,} of the replayed table's own times, so this is no fair test of the search"]
+    return []
+
+
+def _times_us(recording: Recording, names: Sequence[str]) -> dict[tuple[KnobValue, ...], float]:
+    positions = [recording.names.index(name) for name in names]
+    timed = (each for each in recording.entries.values() if each.time_us)
+    return {tuple(each.values[at] for at in positions): each.time_us or 0 for each in timed}
 
 
 def as_history(recording: Recording) -> History:

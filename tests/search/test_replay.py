@@ -1,12 +1,16 @@
 import json
+import time
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+from search_spaces.recorded import reader
 from search_spaces.recorded.reader import read_recording
 from tests.shared import shared_path
 from tuner.cli import main
-from tuner.replay import as_history, replay
+from tuner.replay import Noise, as_history, replay
 from tuner.search.records import Settings, Strategy
 
 
@@ -59,7 +63,7 @@ def test_either_limit_bounds_the_measurements(capsys, table, flag):
 
 def test_noise_gives_an_interval_and_is_declared(capsys, table):
     _, result = run(capsys, table, "--noise", "0.05", "--outliers", "0.05", "--trials", "30")
-    assert result["fraction_of_optimum"] == 1
+    assert (result["fraction_of_optimum"], result["timing"]) == (1, "simulated")
     assert result["interval_us"][0] < result["best"]["time_us"] < result["interval_us"][1]
     assert main(["replay", table, "--noise", "0.05", "--trials", "9"]) == 0
     assert "with noise added" in capsys.readouterr().out
@@ -70,6 +74,50 @@ def test_an_export_serves_as_history(capsys, table, tmp_path):
     run(capsys, table, "--export", export)
     _, result = run(capsys, table, "--history", export, "--trials", "3")
     assert result["fraction_of_optimum"] == 1
+
+
+def test_the_search_never_sees_a_time_that_it_has_not_paid_for(table):
+    recording = read_recording(Path(table))
+    settings, noise = Settings(20, batch=2), Noise(0.05, 0.05)
+    result = replay(recording, settings, noise=noise)
+    paid = [recording.entry(trial.config) for trial in result.trials]
+    entries = {
+        values: entry if entry in paid else replace(entry, time_us=1.0)
+        for values, entry in recording.entries.items()
+    }
+    assert replay(replace(recording, entries=entries), settings, noise=noise) == result
+
+
+@pytest.mark.parametrize(
+    ("history", "words", "message"),
+    [
+        ("a,b,time_ms\n5,3,2\n5,4,3\n5,5,6\n", [], "holds 3 of the replayed table's own times"),
+        ("a,time_ms\n1,2\n2,3\n3,6\n", [], "has no b; is it the same kernel?"),
+        ("a,b,time_ms\n5,3,9\n", [], "not used: the model learns from"),
+        ("a,b,time_ms\n5,3,9\n", ["--strategy", "tpe"], "not used: --strategy tpe"),
+    ],
+)
+def test_a_doubtful_history_is_mentioned(capsys, table, tmp_path, history, words, message):
+    (tmp_path / "other.csv").write_text(history)
+    assert main(["replay", table, "--history", str(tmp_path / "other.csv"), "--trials", "4", *words]) == 0
+    assert message in capsys.readouterr().err
+
+
+def test_knobs_names_the_columns_to_search(capsys, table):
+    _, result = run(capsys, table, "--knobs", "a", "--workers", "0", "--results", "unused")
+    assert result["best"]["config"] == {"a": 5}
+
+
+def test_reading_the_table_counts_against_the_time_budget(capsys, table, monkeypatch):
+    monkeypatch.setattr(reader, "read_recording", lambda *words: time.sleep(0.5) or read_recording(*words))
+    _, result = run(capsys, table, "--time-budget", "0.5")
+    assert (result["stopped"], result["measurements"]) == ("time_budget", 1)
+
+
+def test_a_knob_may_be_too_large_for_a_float(capsys, tmp_path):
+    cache = {str(i): {"mask": 2**62 + i, "time": i} for i in range(1, 9)}
+    (tmp_path / "cache").write_text(json.dumps({"tune_params_keys": ["mask"], "cache": cache}))
+    assert run(capsys, str(tmp_path / "cache"))[1]["best"]["config"] == {"mask": 2**62 + 1}
 
 
 def test_a_table_of_failures_has_no_winner(capsys, tmp_path):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import time
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -34,7 +36,12 @@ Spread = Annotated[
 Outliers = Annotated[
     float, typer.Option("--outliers", metavar="SHARE", help="Make this share of the timings far off.")
 ]
-Unused = Annotated[str | None, typer.Option(hidden=True)]
+Knobs = Annotated[
+    str | None,
+    typer.Option(
+        "--knobs", metavar="A,B,C", help="The columns of a CSV table that are knobs. [default: guessed]"
+    ),
+]
 
 
 def replay(
@@ -45,16 +52,15 @@ def replay(
     seed: opt.Seed = 0,
     batch: opt.Batch = None,
     time_budget: opt.TimeBudget = None,
+    knobs: Knobs = None,
     history: Histories = None,
     noise: Spread = 0.0,
     outliers: Outliers = 0.0,
     export: Export = None,
     as_json: opt.Json = False,
-    # A script may pass these to every command. A replay has no workers, and leaves the store alone.
-    workers: Unused = None,
-    results: Unused = None,
 ) -> None:
     """Search a recorded table, with the same search as tune."""
+    start_s = time.monotonic()
     from search_spaces.recorded.reader import read_recording
     from tuner import replay as replaying
     from tuner.cli.search_view import search_progress
@@ -67,19 +73,24 @@ def replay(
         trials, measurements, Strategy(strategy), seed, 1 if batch is None else batch, time_budget
     )
     injected = replaying.Noise(noise, outliers)
-    recording, *others = map(read_recording, [table, *(history or ())])
+    recording = read_recording(table, [name.strip() for name in knobs.split(",")] if knobs else ())
+    others = [read_recording(path) for path in dict.fromkeys(history or ())]
     _check_files(recording, others, export)
+    histories = [replaying.as_history(other) for other in others]
+    if time_budget is not None:  # reading a large table takes seconds, and they count
+        settings = replace(settings, time_budget_s=max(time_budget - (time.monotonic() - start_s), 1e-3))
     with search_progress() as progress:
-        histories = [replaying.as_history(other) for other in others]
         result = replaying.replay(recording, settings, history=histories, noise=injected, progress=progress)
+    _note_histories(recording, others, settings, result)
 
-    timing = Timing.SIMULATED if recording.simulated else Timing.MEASURED
+    noisy = injected != replaying.NO_NOISE
+    timing = Timing.SIMULATED if recording.simulated or noisy else Timing.MEASURED
     if export is not None:
-        write_results(export, result.trials, Timing.SIMULATED if noise or outliers else timing)
+        write_results(export, result.trials, timing)
     if as_json:
         print_json({**_json(recording, result, timing), "noise": noise, "outliers": outliers})
     else:
-        _print_summary(recording, result, timing, noisy=bool(noise or outliers))
+        _print_summary(recording, result, noisy)
     if result.stopped is Stop.INTERRUPTED:
         raise typer.Exit(Exit.INTERRUPTED)
     if result.best is None:
@@ -99,6 +110,24 @@ def _check_files(recording: Recording, others: list[Recording], export: Path | N
             raise InputError(f"{export} is an input of this command. Write to another file.")
     if export is not None:
         check_results_path(export)
+
+
+def _note_histories(
+    recording: Recording, others: list[Recording], settings: Settings, result: SearchResult
+) -> None:
+    from cost_models.transfer import FEWEST_RESULTS, MOST_HISTORIES
+    from tuner.replay import history_notes
+
+    for other in others:
+        if other.name in result.trust:
+            texts = history_notes(recording, other)
+        elif settings.strategy is Strategy.MODEL:
+            rule = f"the first {MOST_HISTORIES} histories that have {FEWEST_RESULTS} configs and a time"
+            texts = [f"not used: the model learns from {rule}"]
+        else:
+            texts = [f"not used: --strategy {settings.strategy} learns from no history"]
+        for text in texts:
+            note(f"note: {other.name}: {text}")
 
 
 def _fraction_of_optimum(recording: Recording, result: SearchResult) -> float | None:
@@ -122,10 +151,13 @@ def _json(recording: Recording, result: SearchResult, timing: Timing) -> dict[st
     }
 
 
-def _print_summary(recording: Recording, result: SearchResult, timing: Timing, noisy: bool) -> None:
+def _print_summary(recording: Recording, result: SearchResult, noisy: bool) -> None:
+    from search_spaces.recorded.recording import counted
     from tuner.cli.search_view import search_rows
 
-    say(f"{recording.name}: {len(recording.entries):,} configs of {len(recording.names)} knobs")
+    configs, knobs = counted(len(recording.entries), "config"), counted(len(recording.names), "knob")
+    say(f"{recording.name}: {configs} of {knobs}")
+    timing = Timing.SIMULATED if recording.simulated else Timing.MEASURED
     rows = []
     if result.best and result.best.time_us and recording.optimum_us:
         kind = f"{timing} when recorded" + (", with noise added" if noisy else "")
