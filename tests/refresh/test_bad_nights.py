@@ -73,3 +73,23 @@ def test_a_check_by_hand_against_another_reference_does_not_lose_the_winner(nigh
     assert nightly.refresh("--trials", "6")[0]["stale"] == stale
     (entry,) = nightly.exported()
     assert (entry["config"], entry["provenance"]["reference"]) == (winner, None)
+
+
+def test_standard_error_names_each_task_that_regressed_or_failed(nightly):
+    nightly.on_board()
+    nightly.times(300, 100, 200)
+    nightly.refresh()
+    nightly.times(300, 150, 200)
+    nightly.refresh()
+    assert "warning: scale N=4096 (v75, command, 8 MiB) regressed: the old winner takes" in nightly.errors
+    nightly.times(*DEAD)
+    nightly.refresh(status=1)
+    assert "failed: scale N=4096 (v75, command, 8 MiB)" in nightly.errors
+
+
+@pytest.mark.parametrize("summary", ["check.py", "board.sh/summary.md"])
+def test_a_summary_that_cannot_be_written_is_refused_before_the_work(nightly, summary):
+    (nightly.folder / "check.py").write_text("mine")
+    nightly.manifest("shapes = [{N = 64}]\ntrials = 1\n")
+    nightly.command("refresh", "nightly.toml", "--workers", "0", "--summary", summary, status=2)
+    assert not (nightly.folder / "results").exists()

@@ -10,8 +10,10 @@ import typer
 
 from sketches.errors import InputError
 from tuner.cli import options as opt
+from tuner.cli.destinations import check_file, check_folder
 from tuner.cli.output import note, print_json, say, write_output
 from tuner.cli.store import OnlyArch, OnlyShape, Which
+from tuner.units import format_bytes, parse_bytes
 
 if TYPE_CHECKING:
     from tuner.bench import Conditions
@@ -20,6 +22,9 @@ if TYPE_CHECKING:
 Output = Annotated[Path, typer.Option("-o", "--output", metavar="OUT", help="The bundle to write, as JSON.")]
 Target = Annotated[
     str | None, typer.Option("--target", metavar="NAME", help="Only this target. [default: all but cpu]")
+]
+Vtcm = Annotated[
+    str | None, typer.Option("--vtcm", metavar="SIZE", help="Only what was tuned with this budget or less.")
 ]
 Mlir = Annotated[Path | None, typer.Option("--mlir", metavar="DIR", help="Also write each winner's MLIR.")]
 Header = Annotated[
@@ -42,6 +47,7 @@ def export(
     shape: OnlyShape = None,
     arch: OnlyArch = None,
     target: Target = None,
+    vtcm: Vtcm = None,
     mlir: Mlir = None,
     header: Header = None,
     schema: Schema = None,
@@ -59,7 +65,7 @@ def export(
     from tuner.deploy.exporting import build, make_bundle, mlir_files
     from tuner.errors import RunError
     from tuner.store.listing import find_tasks
-    from tuner.store.store import FILE_NAME, Store
+    from tuner.store.store import Store
 
     def conditions(choice: Choice) -> Conditions:
         from tuner.bench import Conditions
@@ -74,17 +80,19 @@ def export(
     tolerance = None if fewest is None else _percentage(fewest)
     if fewest is None and (measure_command or devices or hexagon_python or reference):
         raise InputError("Only --fewest times and checks configs. Add it, or drop the flags for doing so.")
-    named = [path.resolve() for path in (results / FILE_NAME, output, header, schema, mlir) if path]
-    if len(set(named)) < len(named):
-        raise InputError("Give each output a path of its own, apart from the store.")
+    most_bytes = None if vtcm is None else parse_bytes(vtcm)
+    _check_outputs(output, header, schema, mlir)
     with Store(results) as store:
         tasks = find_tasks(store, which or (), opt.parse_shape(shape), arch, target)
+        if not tasks and (shape or arch or target):
+            raise RunError(f"No task in {results} matches. `sketch-tune store list` shows what there is.")
         if target is None and any(task.key.target == "cpu" for task in tasks):
             note("note: times on cpu say nothing about Hexagon, so they are left out without --target cpu")
             tasks = [task for task in tasks if task.key.target != "cpu"]
-        built = build(choose(store, tasks, note), note)
+        built = build(choose(store, tasks, note, most_bytes), note)
     if not built:
-        raise RunError(f"{results} has no verified config to export. Tune a sketch first.")
+        within = f" that was tuned within {format_bytes(most_bytes)}" if most_bytes else ""
+        raise RunError(f"{results} has no verified config to export{within}. Tune a sketch first.")
     if tolerance is not None:
         from tuner.deploy.fewest import fewest as fewest_configs
 
@@ -112,6 +120,20 @@ def export(
         say(f"{name}: " + ", ".join(f"{kinds.count(kind)} with {kind} times" for kind in sorted(set(kinds))))
     places = ", ".join(str(path) for path in (output, header, schema, mlir) if path)
     say(f"Wrote {places}. Next: `sketch-tune lookup {output} NAME --shape ...`.")
+
+
+def _check_outputs(output: Path, header: Path | None, schema: Path | None, mlir: Path | None) -> None:
+    """All of them first, or a new bundle could be left beside an old header."""
+    named = [path.resolve() for path in (output, header, schema, mlir) if path]
+    if len(set(named)) < len(named):
+        raise InputError("Give each output a path of its own.")
+    check_file("-o", output, "tuned.json")
+    if header is not None:
+        check_file("--header", header, "tuned.h")
+    if schema is not None:
+        check_file("--schema", schema, "schema.json")
+    if mlir is not None:
+        check_folder("--mlir", mlir)
 
 
 def _percentage(text: str) -> float:

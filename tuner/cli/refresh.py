@@ -9,6 +9,7 @@ import typer
 
 from sketches.errors import InputError
 from tuner.cli import options as opt
+from tuner.cli.destinations import check_file
 from tuner.cli.output import Exit, note, print_json, print_table, say, write_output
 from tuner.search.records import Settings, Strategy
 from tuner.units import format_time
@@ -93,8 +94,8 @@ def refresh(
     for setting in unused_settings(overrides, {entry.target for entry in entries}):
         advice = f"Add --target {setting.targets[0]}, or drop it."
         raise InputError(f"No task's target takes {setting.flag}. {advice}")
-    if summary is not None and (summary.is_dir() or summary.suffix in (".toml", ".sketch", ".sqlite")):
-        raise InputError(f"--summary {summary} is not a Markdown file. Give a name such as {SUMMARY_NAME}.")
+    if summary is not None:
+        check_file("--summary", summary, SUMMARY_NAME)
     with Workers(workers, ray_address, note) as pool, search_progress() as progress:
         report = Night(entries, pool, note, progress).run(results, time_budget, dry_run)
     if summary is None and not dry_run:
@@ -105,13 +106,27 @@ def refresh(
         print_json(report.to_json())
     else:
         _print_report(report, summary)
+    _note_troubles(report)
     if report.interrupted:
         note("Interrupted. Every finished trial is stored, and the same command carries on from there.")
         raise typer.Exit(Exit.INTERRUPTED)
-    if failed := [task.reason for task in report.tasks if task.outcome is Change.FAILED]:
-        for reason in dict.fromkeys(failed):
-            note(f"error: {reason}")
+    if any(task.outcome is Change.FAILED for task in report.tasks):
         raise typer.Exit(Exit.FAILED)
+
+
+def _note_troubles(report: Report) -> None:
+    """Standard error is what cron mails, so it must stand by itself."""
+    from tuner.refresh.night import title
+    from tuner.refresh.records import Change
+
+    failed: dict[str, list[str]] = {}
+    for task in report.tasks:
+        if task.outcome is Change.REGRESSED:
+            note(f"warning: {title(task)} regressed: {task.reason}")
+        elif task.outcome is Change.FAILED:
+            failed.setdefault(task.reason, []).append(title(task))
+    for reason, (first, *rest) in failed.items():
+        note(f"error: {reason}\n  failed: {first}" + (f" and {len(rest)} more" if rest else ""))
 
 
 def _print_report(report: Report, summary: Path | None) -> None:

@@ -72,7 +72,9 @@ def show(
 
     with Store(results) as opened:
         found = overviews(opened, find_tasks(opened, [which], opt.parse_shape(shape), arch, target))
-        if len(found) != 1:
+        if not found:
+            raise InputError(f"No task of {which} matches. `sketch-tune store list {which}` shows them all.")
+        if len(found) > 1:
             ids = "".join(f"\n  {each.task.key.digest[:SHORT_ID]}  {_title(each)}" for each in found[:20])
             raise InputError(f"{len(found)} tasks match. Give the id of one, from `store list`.{ids}")
         key = found[0].task.key
@@ -148,6 +150,8 @@ def merge(
     """Add the results of other stores, which are left as they are."""
     from tuner.store import upkeep
 
+    for source in sources:
+        upkeep.check_source(source)
     merged = []
     for source in sources:
         added = upkeep.merge(results, source)

@@ -11,6 +11,7 @@ from sketches.sketch import Sketch
 from tuner.architecture import load_architecture
 from tuner.compiler.version import COMPILER_VERSION
 from tuner.deploy.bundle import target_rank
+from tuner.store.database import StoreError
 from tuner.store.records import Run, StoredTask, TaskKey, canonical
 from tuner.store.store import Store
 from tuner.store.winners import Best, best_of, budgets
@@ -28,16 +29,25 @@ class Choice:
         return f"{self.task.sketch.name} {shape} ({self.task.arch.name}, {self.stored.key.target})"
 
 
-def choose(store: Store, tasks: Sequence[StoredTask], notify: Callable[[str], None]) -> list[Choice]:
-    """In an order that does not depend on the order of tuning. `notify` hears what was left out."""
+def choose(
+    store: Store, tasks: Sequence[StoredTask], notify: Callable[[str], None], most_bytes: int | None = None
+) -> list[Choice]:
+    """In an order that does not depend on the order of tuning. `notify` hears what was left out.
+
+    Budgets above `most_bytes` are passed over.
+    """
     runs = {task.key.digest: store.runs(task.key.digest) for task in tasks}
+    if most_bytes is not None:
+        tasks = [task for task in tasks if any(size <= most_bytes for size in budgets(runs[task.key.digest]))]
     by_name: dict[str, list[StoredTask]] = defaultdict(list)
     for task in tasks:
         by_name[task.key.sketch].append(task)
     choices: list[Choice] = []
     for name in sorted(by_name):
         try:
-            choices += _of_sketch(store, by_name[name], runs, notify)
+            choices += _of_sketch(store, by_name[name], runs, most_bytes, notify)
+        except StoreError:
+            raise
         except InputError as error:
             notify(f"warning: {name} is left out, because its stored text cannot be read: {error}")
     if old := sum(choice.stored.key.compiler != COMPILER_VERSION for choice in choices):
@@ -46,7 +56,11 @@ def choose(store: Store, tasks: Sequence[StoredTask], notify: Callable[[str], No
 
 
 def _of_sketch(
-    store: Store, tasks: Sequence[StoredTask], runs: dict[str, list[Run]], notify: Callable[[str], None]
+    store: Store,
+    tasks: Sequence[StoredTask],
+    runs: dict[str, list[Run]],
+    most_bytes: int | None,
+    notify: Callable[[str], None],
 ) -> list[Choice]:
     def recency(task: StoredTask) -> float:
         return max((run.started_at for run in runs[task.key.digest] if run.winner), default=0.0)
@@ -61,7 +75,8 @@ def _of_sketch(
         if stored.key.sketch_digest == newest.key.sketch_digest:
             for choice in _winners(store, stored, runs[stored.key.digest], sketch, maths):
                 task = choice.task
-                rivals[task.arch.name, *task.shape.values(), task.vtcm_budget_bytes].append(choice)
+                if most_bytes is None or task.vtcm_budget_bytes <= most_bytes:
+                    rivals[task.arch.name, *task.shape.values(), task.vtcm_budget_bytes].append(choice)
     chosen = [min(rivals[purpose], key=_precedence) for purpose in sorted(rivals)]
 
     covered = {_subject(choice.stored.key) for choice in chosen}

@@ -124,11 +124,10 @@ class Night:
             verdict = Renewal(bench, job.plan, job.need, deadline_s).run(self._progress)
         finally:
             self._update(job.at, measurements=bench.evaluator.measurements)
-        reason = "; ".join((job.need.reason, *verdict.remarks))
         self._update(
             job.at,
             outcome=verdict.change,
-            reason=reason,
+            reason=verdict.reason,
             after=verdict.winner,
             default_us=bench.run.default_us,
         )

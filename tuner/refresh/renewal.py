@@ -53,7 +53,7 @@ class AgingBench(Bench):
 @dataclass(frozen=True)
 class Verdict:
     change: Change
-    remarks: tuple[str, ...]
+    reason: str
     winner: Winner
 
 
@@ -79,7 +79,7 @@ class Renewal:
             else:
                 verdict = self._contest(need.incumbent, progress)
             bench.run = replace(bench.run, winner=verdict.winner)
-            self._note(outcome=verdict.change.value, reason="; ".join((need.reason, *verdict.remarks)))
+            self._note(outcome=verdict.change.value, reason=verdict.reason)
         return verdict
 
     def _contest(self, incumbent: Best, progress: Callable[[Progress], None] | None) -> Verdict:
@@ -199,7 +199,9 @@ class Renewal:
         winner = Winner(
             dict(outcome.config), outcome.time_us, outcome.vtcm_bytes or 0, outcome.samples_us, interval_us
         )
-        return Verdict(change, tuple(self._remarks), winner)
+        is_news = self._need.action is Action.CHECK and self._remarks  # so it was not up to date after all
+        reasons = self._remarks if is_news else [self._need.reason, *self._remarks]
+        return Verdict(change, "; ".join(reasons), winner)
 
     def _trust_from(self, since: float) -> None:
         """It goes in the run's record, so that a search that is cut short resumes with the same rows."""

@@ -1,5 +1,6 @@
 """The SQLite file: opening it without harming it, transactions, and errors in the user's terms."""
 
+import os
 import sqlite3
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -11,6 +12,7 @@ from sketches.errors import InputError
 from tuner.store.schema import APPLICATION_ID, FORMAT, TABLES
 
 BUSY_TIMEOUT_S = 60.0
+OTHER_FOLDER = "choose another folder with --results"
 
 T = TypeVar("T")
 
@@ -20,8 +22,9 @@ class StoreError(InputError):
 
 
 class Database:
-    def __init__(self, path: Path, *, write: bool) -> None:
-        self.path = path
+    def __init__(self, path: Path, *, write: bool, way_out: str = OTHER_FOLDER) -> None:
+        """`way_out` ends the advice for a file that cannot be used."""
+        self.path, self._way_out = path, way_out
         with self._explained():
             self._connection = self._connect(write)
             try:
@@ -61,6 +64,10 @@ class Database:
             self._connection.execute("VACUUM")
 
     def _connect(self, write: bool) -> sqlite3.Connection:
+        if self.path.parent.is_file():
+            raise StoreError(
+                f"Cannot keep results in {self.path.parent}: it is a file. Give --results a folder."
+            )
         if write:
             self.path.parent.mkdir(parents=True, exist_ok=True)
         elif not self.path.exists():
@@ -69,12 +76,19 @@ class Database:
             )
         if self.path.is_file() and self.path.stat().st_size == 1:  # SQLite would take it for a new file
             raise self._damaged("it has been cut short")
-        uri = f"{self.path.resolve().as_uri()}?mode={'rwc' if write else 'rw'}"
+        uri = f"{self.path.resolve().as_uri()}?{'mode=rwc' if write else self._reading_mode()}"
         connection = sqlite3.connect(uri, uri=True, timeout=BUSY_TIMEOUT_S, isolation_level=None)
         connection.row_factory = sqlite3.Row
         if not write:
             connection.execute("PRAGMA query_only = ON")
         return connection
+
+    def _reading_mode(self) -> str:
+        """Even a reader makes files beside the store, unless it is told that nobody is writing."""
+        real = self.path.resolve()
+        is_in_use = real.with_name(f"{real.name}-wal").exists()
+        may_write = os.access(real, os.W_OK) and os.access(real.parent, os.W_OK)
+        return "mode=rw" if may_write or is_in_use else "immutable=1"
 
     def _header(self) -> tuple[int, int, int]:
         """In one statement, because another process may be creating the tables just now."""
@@ -95,7 +109,7 @@ class Database:
         if version > FORMAT:
             raise StoreError(
                 f"{self.path} has format {version}, from a newer sketch-tune; this one reads format {FORMAT}."
-                " It has not been changed. Upgrade sketch-tune, or choose another folder with --results."
+                f" It has not been changed. Upgrade sketch-tune, or {self._way_out}."
             )
         if write:  # writing into a damaged file could destroy what can still be saved
             self.check_intact()
@@ -124,7 +138,7 @@ class Database:
     def _damaged(self, detail: str) -> StoreError:
         return StoreError(
             f"{self.path} is damaged ({detail[:200]}). It has not been changed. Restore it from a copy,"
-            " move it aside to start afresh, or choose another folder with --results."
+            f" move it aside to start afresh, or {self._way_out}."
         )
 
     @contextmanager
@@ -156,7 +170,7 @@ class Database:
             case sqlite3.SQLITE_CANTOPEN | sqlite3.SQLITE_READONLY | sqlite3.SQLITE_PERM:
                 return StoreError(
                     f"Cannot open {self.path} ({error}). Check that it is a file, and that you may write"
-                    " to it and to its folder, or choose another folder with --results."
+                    f" to it and to its folder, or {self._way_out}."
                 )
         return self._damaged(str(error))
 

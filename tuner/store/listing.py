@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from sketches.diagnostics import did_you_mean
 from sketches.errors import InputError
 from tuner.architecture import is_arch
 from tuner.store.records import Run, StoredTask
@@ -30,6 +31,8 @@ def find_tasks(
 ) -> list[StoredTask]:
     """A word is a sketch's name or the start of a task's id. With no words, every task is looked at."""
     tasks = store.tasks()
+    if target is not None:
+        _check_target(target, tasks)
     wanted = {task.key.digest for word in words for task in _called(word, tasks, store)}
     return [
         task
@@ -39,6 +42,15 @@ def find_tasks(
         and (arch is None or is_arch(task.key.arch, arch))
         and target in (None, task.key.target)
     ]
+
+
+def _check_target(target: str, tasks: Sequence[StoredTask]) -> None:
+    from tuner.targets.registry import TARGET_NAMES  # which loads the compiler
+
+    targets = sorted({*TARGET_NAMES, *(task.key.target for task in tasks)})  # a user may have written one
+    if target not in targets:
+        advice = f"{did_you_mean(target, targets)}name one of: {', '.join(targets)}"
+        raise InputError(f"There is no target {target!r}; {advice}.")
 
 
 def _called(word: str, tasks: Sequence[StoredTask], store: Store) -> list[StoredTask]:

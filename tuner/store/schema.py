@@ -73,6 +73,8 @@ TABLES = (
 
 Columns = dict[str, Any]
 
+_YEAR_3000_S = 32_503_680_000
+
 
 def _json(data: object) -> str:
     """Keeps the order of keys, so that shapes and configs read as the sketch spells them."""
@@ -84,10 +86,22 @@ def _text(text: str | None) -> str | None:
     return None if text is None else text.encode(errors="replace").decode()
 
 
+def _mapping(text: str) -> dict[str, Any]:
+    """SQLite keeps any value in any column, and its own check of a file does not look at values."""
+    if not isinstance(data := json.loads(text), dict):
+        raise ValueError(f"{text[:40]} is not a table")
+    return data
+
+
+def _moment(seconds: float) -> float:
+    if not 0 <= seconds < _YEAR_3000_S:
+        raise ValueError(f"{seconds} is not a date")
+    return seconds
+
+
 def _limits(columns: sqlite3.Row) -> Limits:
-    return Limits(
-        columns["vtcm_budget_bytes"], columns["timeout_s"], columns["reference"], columns["tolerance"]
-    )
+    budget_bytes, timeout_s = int(columns["vtcm_budget_bytes"]), float(columns["timeout_s"])
+    return Limits(budget_bytes, timeout_s, columns["reference"], columns["tolerance"])
 
 
 def encode_task(task: StoredTask) -> Columns:
@@ -113,15 +127,15 @@ def decode_task(columns: sqlite3.Row) -> StoredTask:
     key = TaskKey(
         sketch=columns["sketch"],
         sketch_digest=columns["sketch_digest"],
-        shape=json.loads(columns["shape"]),
-        dtypes=json.loads(columns["dtypes"]),
+        shape=_mapping(columns["shape"]),
+        dtypes=_mapping(columns["dtypes"]),
         target=columns["target"],
-        target_identity=json.loads(columns["target_identity"]),
+        target_identity=_mapping(columns["target_identity"]),
         arch=columns["arch"],
-        arch_constants=json.loads(columns["arch_constants"]),
+        arch_constants=_mapping(columns["arch_constants"]),
         compiler=columns["compiler"],
     )
-    return StoredTask(key, columns["source"], Timing(columns["timing"]), columns["created_at"])
+    return StoredTask(key, columns["source"], Timing(columns["timing"]), _moment(columns["created_at"]))
 
 
 def encode_run(run: Run) -> Columns:
@@ -153,14 +167,14 @@ def decode_run(columns: sqlite3.Row) -> Run:
         task=columns["task"],
         command=columns["command"],
         limits=_limits(columns),
-        settings=json.loads(columns["settings"]),
+        settings=_mapping(columns["settings"]),
         host=columns["host"],
         state=RunState(columns["state"]),
         measurements=columns["measurements"],
         winner=None if columns["winner"] is None else _winner(columns["winner"]),
         default_us=columns["default_us"],
-        findings=json.loads(columns["findings"]),
-        started_at=columns["started_at"],
+        findings=_mapping(columns["findings"]),
+        started_at=_moment(columns["started_at"]),
         finished_at=columns["finished_at"],
         id=columns["id"],
     )
@@ -196,16 +210,16 @@ def decode_row(columns: sqlite3.Row) -> Row:
     if status is Status.MEASURED and not time_us > 0:
         raise ValueError(f"a stored time is {time_us}")
     outcome = Outcome(
-        config=dict(json.loads(columns["config"])),
+        config=_mapping(columns["config"]),
         status=status,
         reason=columns["reason"],
         time_us=time_us,
         samples_us=tuple(json.loads(columns["samples_us"])),
-        vtcm_bytes=columns["vtcm_bytes"],
+        vtcm_bytes=columns["vtcm_bytes"] and int(columns["vtcm_bytes"]),
         predicted_us=columns["predicted_us"],
         verified=bool(columns["verified"]),
         identity=columns["kernel"],
-        features=dict(json.loads(columns["features"])),
+        features=_mapping(columns["features"]),
         timings=columns["timings"],
     )
     return Row(
@@ -214,6 +228,6 @@ def decode_row(columns: sqlite3.Row) -> Row:
         outcome=outcome,
         limits=_limits(columns),
         station=columns["station"],
-        recorded_at=columns["recorded_at"],
+        recorded_at=_moment(columns["recorded_at"]),
         id=columns["id"],
     )

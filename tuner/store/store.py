@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from tuner.store import schema
-from tuner.store.database import Database
+from tuner.store.database import OTHER_FOLDER, Database
 from tuner.store.records import Row, Run, StoredTask
 
 FILE_NAME = "store.sqlite"
@@ -20,10 +20,12 @@ _KEEP_SOURCE = """
 class Store:
     """Any number of processes may use one store at once. Each write is on disk when it returns."""
 
-    def __init__(self, folder: Path, *, write: bool = False, name: str = FILE_NAME) -> None:
+    def __init__(
+        self, folder: Path, *, write: bool = False, name: str = FILE_NAME, way_out: str = OTHER_FOLDER
+    ) -> None:
         """For writing, the folder and file are made if need be. Raises `StoreError`, as do all methods."""
         self.folder = folder
-        self.database = Database(folder / name, write=write)
+        self.database = Database(folder / name, write=write, way_out=way_out)
 
     def __enter__(self) -> Self:
         return self

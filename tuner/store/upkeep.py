@@ -40,8 +40,10 @@ def superseded(store: Store, tasks: Iterable[StoredTask]) -> list[StoredTask]:
     """Those tuned again since, under each of their budgets, with another sketch, compiler or target."""
     used = last_used(store)
     won: dict[str, set[int]] = defaultdict(set)
+    won_at: dict[str, float] = {}  # a run with no winner, such as a `measure`, replaces nothing
     for run in store.runs():
         if run.winner is not None:
+            won_at[run.task] = run.started_at
             won[run.task].add(run.limits.vtcm_budget_bytes)
     versions: dict[tuple[str, ...], list[str]] = defaultdict(list)
     for task in store.tasks():
@@ -49,7 +51,7 @@ def superseded(store: Store, tasks: Iterable[StoredTask]) -> list[StoredTask]:
 
     def has_successor(task: StoredTask) -> bool:
         own = task.key.digest
-        later = [each for each in versions[_purpose(task)] if used.get(each, 0) > used.get(own, 0)]
+        later = [each for each in versions[_purpose(task)] if won_at.get(each, 0) > used.get(own, 0)]
         covered = {budget_bytes for each in later for budget_bytes in won[each]}
         return bool(covered) and won[own] <= covered
 
@@ -80,16 +82,26 @@ def merge(folder: Path, source: Path) -> Counts:
 
     Either all of it is added or none, and merging the same store again adds nothing.
     """
-    if not source.exists():
-        raise InputError(f"{source}: no such file or folder. Name a results folder, or its {FILE_NAME}.")
-    place, name = (source, FILE_NAME) if source.is_dir() else (source.parent, source.name)
-    with Store(place, name=name) as theirs:
+    with _opened(source) as theirs:
         theirs.database.check_intact()
         tasks = theirs.tasks()
         with Store(folder, write=True) as ours:
             if ours.database.path.samefile(theirs.database.path):
                 raise InputError(f"{source} is the store being merged into. Name another store.")
             return _copy(theirs, tasks, ours)
+
+
+def check_source(source: Path) -> None:
+    """Lets a command refuse one of several sources before it has merged any."""
+    with _opened(source) as theirs:
+        theirs.database.check_intact()
+
+
+def _opened(source: Path) -> Store:
+    path = source / FILE_NAME if source.is_dir() else source
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder. Name a results folder, or its {FILE_NAME}.")
+    return Store(path.parent, name=path.name, way_out="name another source")
 
 
 def _copy(theirs: Store, tasks: Sequence[StoredTask], ours: Store) -> Counts:
