@@ -93,3 +93,19 @@ def test_a_summary_that_cannot_be_written_is_refused_before_the_work(nightly, su
     nightly.manifest("shapes = [{N = 64}]\ntrials = 1\n")
     nightly.command("refresh", "nightly.toml", "--workers", "0", "--summary", summary, status=2)
     assert not (nightly.folder / "results").exists()
+
+
+def test_a_task_that_keeps_failing_does_not_take_the_time_budget_every_night(nightly):
+    nightly.on_board('[[task]]\nsketch = "scale.sketch"\nshapes = [{N = 64}]\ntrials = 1\n')
+    nightly.times(*DEAD)
+    first = nightly.refresh("--time-budget", "0.001", status=1)
+    second = nightly.refresh("--time-budget", "0.001")
+    assert [task["outcome"] for task in first + second] == ["failed", "deferred", "deferred", "new"]
+
+
+def test_a_version_that_never_won_is_not_taken_for_another_budget(nightly):
+    nightly.on_board()
+    nightly.times(*DEAD)
+    nightly.refresh(status=1)
+    (task,) = nightly.refresh("--dry-run", "--measure-command", "sh ./board.sh")
+    assert task["reason"].startswith("no earlier run left a winner")

@@ -1,8 +1,9 @@
 """What a task needs tonight, why, and how much is to be gained by it."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import takewhile
 from typing import Any
 
 from search_spaces.knobs import Config
@@ -13,7 +14,7 @@ from tuner.refresh.records import Action, Cause, Change
 from tuner.search.records import Settings, Stop, Strategy
 from tuner.store.records import Run, RunState, StoredTask, TaskKey, canonical
 from tuner.store.upkeep import DAY_S
-from tuner.store.winners import Best, best_of, budgets, narrowing
+from tuner.store.winners import Best, best_of, narrowing
 from tuner.tuning import Plan
 
 # The share of a kernel's time that work on it is expected to win back. These only set an order.
@@ -28,6 +29,8 @@ _GAINS = {
 }
 _CHECK_GAIN = 0.05
 _PATIENCE_DAYS = 7  # each such wait adds its gain again, so that no task is put off for ever
+_FAILURE_DISCOUNT = 0.25  # for each failed night in a row, so that a broken task cannot starve the others
+_MOST_FAILURES = 3
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,15 @@ class _Hints:
 
 
 def assess(bench: Bench, plan: Plan, max_age_days: float, now: float) -> Need:
+    need = _need(bench, plan, max_age_days, now)
+    failed = list(takewhile(_has_failed, reversed(_attempts(bench, bench.key))))
+    if not failed:
+        return need
+    discount = _FAILURE_DISCOUNT ** min(len(failed), _MOST_FAILURES) * _waited(failed[0], now)
+    return replace(need, gain=need.gain * min(discount, 1.0))
+
+
+def _need(bench: Bench, plan: Plan, max_age_days: float, now: float) -> Need:
     key, store = bench.key, bench.store
     alike = [task for task in store.tasks(key.sketch) if task.key.shape == key.shape]
     versions = [task for task in alike if (task.key.arch, task.key.target) == (key.arch, key.target)]
@@ -68,7 +80,7 @@ def assess(bench: Bench, plan: Plan, max_age_days: float, now: float) -> Need:
         if bench.evaluator.noisy and age_days > max_age_days:  # other times cannot change by themselves
             causes[Cause.AGE] = f"its age is {age_days:.0f} days, over the limit of {max_age_days:g}"
             since = now
-    waited = 1 + max(0.0, now - incumbent.run.started_at) / DAY_S / _PATIENCE_DAYS
+    waited = _waited(incumbent.run, now)
     if causes:
         gain = max(_GAINS[cause] for cause in causes) * waited
         return Need(Action.TUNE, "; ".join(causes.values()), gain, tuple(causes), incumbent, since)
@@ -89,10 +101,23 @@ def narrowing_of(plan: Plan) -> dict[str, Any]:
     return {"fixed": dict(plan.fixed), "ranges": {name: list(each) for name, each in plan.ranges.items()}}
 
 
+def _waited(run: Run, now: float) -> float:
+    return 1 + max(0.0, now - run.started_at) / DAY_S / _PATIENCE_DAYS
+
+
+def _attempts(bench: Bench, key: TaskKey) -> list[Run]:
+    """The runs under this budget."""
+    budget_bytes = bench.limits.vtcm_budget_bytes
+    return [run for run in bench.store.runs(key.digest) if run.limits.vtcm_budget_bytes == budget_bytes]
+
+
+def _has_failed(run: Run) -> bool:
+    return bool(run.findings.get("outcome") == Change.FAILED)
+
+
 def _runs(bench: Bench, key: TaskKey) -> list[Run]:
-    """Those under this budget. A night that found nothing valid leaves the task as it was."""
-    runs = (run for run in bench.store.runs(key.digest) if run.findings.get("outcome") != Change.FAILED)
-    return [run for run in runs if run.limits.vtcm_budget_bytes == bench.limits.vtcm_budget_bytes]
+    """A night that found nothing valid leaves the task as it was."""
+    return [run for run in _attempts(bench, key) if not _has_failed(run)]
 
 
 def _incumbent(
@@ -112,10 +137,11 @@ def _incumbent(
 
 def _why_new(bench: Bench, alike: Sequence[StoredTask]) -> str:
     key = bench.key
-    if bench.limits.vtcm_budget_bytes in budgets(bench.store.runs(key.digest)):
-        return "no earlier run left a winner that is still valid and that the manifest allows"
     same_arch = [task.key for task in alike if task.key.arch == key.arch]
-    if any(other.target == key.target for other in same_arch):
+    versions = [other for other in same_arch if other.target == key.target]
+    if any(_attempts(bench, version) for version in versions):
+        return "no earlier run left a winner that is still valid and that the manifest allows"
+    if versions:
         return "not tuned under this VTCM budget before"
     if same_arch:
         return f"not tuned on this target before, only on {same_arch[-1].target}"
