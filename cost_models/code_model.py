@@ -19,6 +19,7 @@ NOISE = 0.01
 PRIOR_ERROR = 0.3  # in the logarithm of a time, counted as one measurement's worth
 FEWEST_TO_FIT = 12
 MOST_RESULTS = 128  # the fastest
+TINY_US = 1e-12  # keeps a sum of free counts above zero
 
 
 def fit_prices(counts: Vector, times_us: Vector, prior_shares: Vector) -> Vector:
@@ -38,29 +39,49 @@ def fit_prices(counts: Vector, times_us: Vector, prior_shares: Vector) -> Vector
     return np.asarray(fit.coef_ / scale)
 
 
-class CodeForecast:
-    """Logarithms of times, for some compiled candidates."""
+def rival_prices(counts: Vector, times_us: Vector, prior_shares: Vector) -> Vector:
+    """One row of fitted prices, then a row for each count that has a price, fitted as if it were free.
 
-    def __init__(
-        self, posterior: Posterior, rows: Inputs, pool: Inputs, logs: Vector, errors: Vector, best: float
-    ):
-        self._posterior, self._rows, self._pool, self._best = posterior, rows, pool, best
+    A count that has only been small, or only come along with another, may get a price that is far too high.
+    Every candidate with much of it would then go untimed, and the price would never be put right.
+    """
+    if not len(times_us):
+        return prior_shares[None]
+    prices = fit_prices(counts, times_us, prior_shares)
+    masks = 1 - np.eye(len(prices))[prices > 0]
+    return np.array([prices, *(fit_prices(counts * mask, times_us, prior_shares) for mask in masks)])
+
+
+class CodeForecast:
+    """Times for some compiled candidates. Each row of prices has a say by how well it fits the timings."""
+
+    def __init__(self, posterior: Posterior, rows: Inputs, pool: Inputs, logs: Vector, times_us: Vector):
+        """`logs` has a row for each row of prices: the logarithms of the sums for `rows`, then for `pool`."""
+        self._posterior, self._rows, self._pool = posterior, rows, pool
         posterior.condition(rows)
-        whitened = posterior.whiten(errors)
-        self._amplitude = np.sqrt((whitened @ whitened + PRIOR_ERROR**2) / (len(errors) + 1))
-        self._logs = (logs + posterior.mean(whitened)).astype(np.float32)
-        self.times_us: list[float] = np.exp(self._logs).tolist()
+        whitened = [posterior.whiten(np.log(times_us) - each[: len(rows)]) for each in logs]
+        squares = np.array([each @ each + PRIOR_ERROR**2 for each in whitened])
+        likelihoods = (squares.min() / squares) ** (len(rows) / 2)
+        self._weights = likelihoods / likelihoods.sum()
+        self._amplitudes = np.sqrt(squares / (len(rows) + 1)).astype(np.float32)
+        self._logs = (logs[:, len(rows) :] + [posterior.mean(each) for each in whitened]).astype(np.float32)
+        self._mean_logs = self._weights @ self._logs
+        self._best = np.log(times_us.min()) if len(rows) else logs.min()
+        self.times_us: list[float] = np.exp(self._mean_logs).tolist()
 
     def pick(self, chosen: Sequence[int], chances: Vector) -> int:
         """The candidate with the most to offer beside those already chosen, given its chance of working."""
         self._posterior.condition(np.vstack([self._rows, self._pool[list(chosen)]]))
-        deviation = self._posterior.deviation() * np.float32(self._amplitude)
-        hoped_for = float(self._logs[list(chosen)].min(initial=self._best))
-        gain = chances * expected_improvement(self._logs, deviation, hoped_for)
+        deviation = self._posterior.deviation()
+        gains = [
+            expected_improvement(logs, amplitude * deviation, logs[list(chosen)].min(initial=self._best))
+            for logs, amplitude in zip(self._logs, self._amplitudes, strict=True)
+        ]
+        gain = chances * (self._weights @ gains)
         # Broken code is often the fastest, so its promise would outweigh any small chance of working.
         gain[chances < 0.5] = 0
         gain[list(chosen)] = -1
-        return int(np.lexsort((self._logs, -chances, -gain))[0])
+        return int(np.lexsort((self._mean_logs, -chances, -gain))[0])
 
 
 class CodeModel:
@@ -95,15 +116,13 @@ class CodeModel:
         shares = np.concatenate([shares, _even_shares(totals), [0]])
         # A fixed cost goes last. It also takes over from counts that say nothing about this target.
         counts, times_us = np.hstack([counts, totals, np.ones((len(counts), 1))]), _times(known)
-        parts = counts * (fit_prices(counts[: len(known)], times_us, shares) if known else shares) + 1e-12
-        logs = np.log(parts.sum(axis=1))
+        prices = rival_prices(counts[: len(known)], times_us, shares)
+        logs, parts = np.log(prices @ counts.T + TINY_US), counts * prices[0] + TINY_US
         knobs = self._encoding.configs([each.config for each in (*known, *candidates)])
         inputs = np.hstack([parts / parts.sum(axis=1, keepdims=True), knobs]).astype(np.float32)
         rows, pool = inputs[: len(known)], inputs[len(known) :]
-        errors = np.log(times_us) - logs[: len(known)]
-        posterior = Posterior(self._fitted_kernel(rows, errors), pool)
-        best = np.log(times_us.min()) if known else logs.min()
-        return CodeForecast(posterior, rows, pool, logs[len(known) :], errors, best)
+        posterior = Posterior(self._fitted_kernel(rows, np.log(times_us) - logs[0, : len(known)]), pool)
+        return CodeForecast(posterior, rows, pool, logs, times_us)
 
     def _fitted_kernel(self, rows: Inputs, errors: Vector) -> Kernel:
         knob_weights = KNOB_WEIGHT * self._encoding.weights

@@ -9,7 +9,7 @@ from cost_models.encoding import Inputs, Vector
 
 TREES = 8
 MOST_ROWS = 2000  # of each answer, the newest
-LEAST_CHANCE = 0.02  # never quite zero, since the best config often lies right at a limit
+LEAST_CHANCE = 1e-4  # never zero, since the best config often lies right at a limit
 
 
 class Odds:

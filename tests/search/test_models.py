@@ -4,7 +4,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import Matern
 
 from cost_models import knob_model
-from cost_models.code_model import fit_prices
+from cost_models.code_model import CodeModel, fit_prices
 from cost_models.encoding import Encoding
 from cost_models.gaussian_process import Kernel, Posterior, fit_kernel
 from cost_models.history import History, Result
@@ -57,6 +57,17 @@ def test_prices_are_recovered_from_counts():
     table = np.array([list(counts(config).values()) for config in CONFIGS[::5]])
     prices = fit_prices(table, np.array([true_us(config) for config in CONFIGS[::5]]), np.full(3, 1 / 3))
     assert prices == pytest.approx([1e-3, 0.4, 0.01], rel=0.03)
+
+
+def test_a_price_that_no_timing_supports_does_not_keep_a_candidate_untimed():
+    def result(at, work, overlapped, timed=True):
+        return Result(CONFIGS[at], work if timed else None, {"work": work, "overlapped": overlapped})
+
+    # Overlap is free, but the only config that had a trace of it happened to be slow.
+    known = [result(at, 100.0 + at, 0) for at in range(30)]
+    known.append(Result(CONFIGS[30], 140.0, {"work": 138.0, "overlapped": 0.01}))
+    candidates = [result(31, 101.0, 0, timed=False), result(32, 90.0, 80.0, timed=False)]
+    assert CodeModel(Encoding(LATTICE), []).forecast(known, candidates).pick([], np.ones(2)) == 1
 
 
 def test_compiled_counts_find_the_optimum_in_few_timings():
