@@ -274,8 +274,18 @@ class Operators:
     def op_floordiv(self, a: Meaning, b: Meaning) -> Data:
         left, right = self.data(a), self.data(b)
         if left.value.dtype.is_float or right.value.dtype.is_float:
-            return self.primitive("floor", self.primitive("div", left, right))
+            quotient = self.primitive("floor", self.primitive("div", left, right))
+            if isinstance(b, int | float) and abs(math.frexp(b)[0]) == 0.5:
+                return quotient
+            return self._corrected(quotient, left, right)
         return self.primitive("floordiv", left, right)
+
+    def _corrected(self, quotient: Data, left: Data, right: Data) -> Data:
+        """HVX divides by an approximate reciprocal, so the floor of a whole quotient can be off by one."""
+        op = self.primitive
+        rest = op("sub", left, op("mul", quotient, right))
+        rest = op("where", op("less", right, 0), op("neg", rest), rest)
+        return op("add", quotient, op("sub", op("less_equal", op("abs", right), rest), op("less", rest, 0)))
 
     def op_mod(self, a: Meaning, b: Meaning) -> Data:
         left, right = self.data(a), self.data(b)
@@ -293,7 +303,13 @@ class Operators:
         if exponent in (0.5, -0.5):
             return self.primitive("sqrt" if exponent == 0.5 else "rsqrt", base)
         if not (isinstance(exponent, int | float) and abs(exponent) <= 16 and exponent == int(exponent)):
-            return self.primitive("exp", self.primitive("mul", self.primitive("log", base), exponent))
+            is_positive = isinstance(x, int | float) and x > 0
+            is_fraction = isinstance(exponent, float) and not exponent.is_integer()
+            if not (base.value.dtype.is_float or self.data(exponent).value.dtype.is_float):
+                return self._integer_power(base, self.data(exponent))
+            if is_positive or is_fraction:
+                return self._positive_power(base, exponent)
+            return self._signed_power(base, self.data(exponent))
         if exponent == 0:
             values, result = lined_up([scalar_data(1), base])
             return replace(result, value=converted(values[0], base.value.dtype))
@@ -301,6 +317,34 @@ class Operators:
         for _ in range(abs(int(exponent)) - 1):
             power = self.primitive("mul", power, base)
         return power if exponent > 0 else self.primitive("div", 1.0, power)
+
+    def _positive_power(self, base: Meaning, exponent: Meaning) -> Data:
+        return self.primitive("exp", self.primitive("mul", self.primitive("log", base), exponent))
+
+    def _signed_power(self, base: Data, exponent: Data) -> Data:
+        """A base of zero or less has no logarithm, but it does have whole powers."""
+        op = self.primitive
+        remainder = self.op_mod(exponent, 2)
+        is_odd = op("equal", remainder, 1)
+        is_whole = self.op_or(is_odd, op("equal", remainder, 0))
+        size = self._positive_power(op("where", is_whole, op("abs", base), base), exponent)
+        sign = op("where", self.op_and(is_odd, op("less", base, 0)), -1.0, 1.0)
+        return op("where", op("equal", exponent, 0), 1.0, op("mul", size, sign))
+
+    def _integer_power(self, base: Data, exponent: Data) -> Data:
+        """By repeated squaring, so that `2 ** k` is exact. It is a float, since `k` may be negative."""
+        op = self.primitive
+        count = op("abs", exponent)
+        # Past seven bits only the parity matters: any base but 0, 1 and -1 is at the end of f32's range.
+        count = op("min", count, op("add", op("bit_and", count, 1), 126))
+        square, power = op("mul", base, 1.0), scalar_data(1.0)
+        for bit in range(7):
+            power = op(
+                "mul", power, op("where", op("not_equal", op("bit_and", count, 1 << bit), 0), square, 1.0)
+            )
+            square = op("mul", square, square)
+        power = self.data(power)
+        return op("where", op("less", exponent, 0), op("div", 1.0, power), power)
 
 
 def _lists_columns(picks: Axis, rows: Axis) -> bool:

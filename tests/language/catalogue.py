@@ -1440,3 +1440,48 @@ case(
     """,
     T=32,
 )
+
+case(
+    "alternating_signs",
+    VECTOR,
+    lambda x: x * (-1.0) ** np.arange(len(x)) + (-0.5) ** np.arange(len(x)),
+    """
+    T = 16
+    for i in range(0, N, T):
+      k = i + arange(T)
+      Y[i:i+T] = X[i:i+T] * (-1) ** k + (-0.5) ** k
+    """,
+    T=32,
+)
+
+case(
+    "whole_powers_of_negative_data",
+    VECTOR,
+    lambda x: x ** np.floor(np.abs(x) * 2) + np.tanh(x) ** 17 + 1,
+    "Y[:] = pow(X, floor(abs(X) * 2)) + tanh(X) ** 17 + relu(X) ** (X * 0)",
+)
+
+case(
+    "exact_powers_of_two",
+    ("X[N]: i32; Y[N]: i32", {"N": 75}),
+    lambda x: (x & 1) * 2 ** (np.arange(len(x)) % 31),
+    "Y[:] = (X & 1) * 2 ** (arange(N) % 31)",
+)
+
+case(
+    "negative_powers_of_two",
+    VECTOR,
+    lambda x: x * 2.0 ** -(np.arange(len(x)) % 5),
+    "Y[:] = X * 2 ** -(arange(N) % 5)",
+)
+
+case(
+    "float_floor_division_of_exact_multiples",
+    VECTOR,
+    lambda x: np.floor(x * 9) + np.floor(x * 9) // 4,
+    """
+    q = floor(X * 9)
+    d = (arange(N) - 30.5) * 2
+    Y[:] = (q * d) // d + (q * d) % d + (q * 41) % 41 + q // 4.0
+    """,
+)
