@@ -136,7 +136,10 @@ def apply_primitive(name: str, operands: Sequence[Data]) -> Data:
     condition = [values.pop(0)] if name == "where" else []
     any_float = any(value.dtype.is_float for value in values)
     if primitive.domain == "int" and any_float:
-        raise Mistake(f"`{name}` works on integers, but is given a float", "convert it with `cast(x, i32)`")
+        power = "for a power, write `**` and not `^`; otherwise " if name == "bit_xor" else ""
+        raise Mistake(
+            f"`{name}` works on integers, but is given a float", f"{power}convert it with `cast(x, i32)`"
+        )
     dtype = DType.F32 if any_float or primitive.domain == "float" else DType.I32
     value: Value = Apply(
         name,

@@ -102,6 +102,8 @@ class Operators:
         """Checks one axis or a list of them; None means all."""
         rank = len(data.axes)
         chosen = range(rank) if axis is None else axis if isinstance(axis, tuple) else [axis]
+        if any(isinstance(item, Data | Place | Scattered) for item in chosen):
+            raise Mistake("an axis must be a constant, but this is a tile", "name it, as in `axis=1`")
         valid = [item % rank for item in chosen if isinstance(item, int) and -rank <= item < rank]
         if len(set(valid)) < len(chosen) and (rank or axis not in (0, -1)):
             raise Mistake(

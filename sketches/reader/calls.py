@@ -10,7 +10,7 @@ import numpy as np
 from sketches.diagnostics import Mistake, Reporter, did_you_mean
 from sketches.operations import ALIASES, OPERATIONS
 from sketches.program import Storage
-from sketches.reader.grammar import DESTINATION
+from sketches.reader.grammar import DESTINATION, WHERE_METHOD
 from sketches.reader.types import is_type_word, read_type, word_of
 from sketches.syntax import Bind, Call, Indexed, Items, Literal, Mode, Name, Node, nodes, rewrite
 
@@ -21,10 +21,15 @@ _KEYWORDS = {
     "trans_a": "transpose_a", "trans_b": "transpose_b", "transA": "transpose_a", "transB": "transpose_b",
     "negative_slope": "alpha", "slope": "alpha", "min_val": "min", "max_val": "max", "lo": "min", "hi": "max",
     "low": "min", "high": "max", "padding": "other", "pad_value": "other", "fill": "other", "to": "dtype",
-    "type": "dtype", "out_dtype": "dtype", "fill_value": "init",
+    "type": "dtype", "out_dtype": "dtype", "fill_value": "init", "correction": "ddof", "unbiased": "ddof",
 }  # fmt: skip
 _INPUT_KEYWORDS = {"src", "src1", "src2", "a", "b", "x", "y", "input", "lhs", "rhs", "value", "eps", "cond",
                    "condition", "index", "indices", "exponent", "start", "end", "stop"}  # fmt: skip
+_INPUT_RANKS = {
+    **dict.fromkeys(["cond", "condition"], 0),
+    **dict.fromkeys(["src", "src1", "a", "x", "input", "lhs", "start"], 1),
+    **dict.fromkeys(["src2", "b", "y", "rhs", "eps", "index", "indices", "exponent", "end", "stop"], 2),
+}
 _IGNORED_KEYWORDS = {"llm_hint", "allow_tf32", "input_precision", "boundary_check", "eviction_policy",
                      "cache_modifier"}  # fmt: skip
 _BARRIERS = {"sync", "barrier", "syncthreads", "__syncthreads", "sync_threads", "sync_all", "synchronize",
@@ -123,7 +128,7 @@ class Calls:
     def _bound(self, call: Call) -> Node:
         """Sorts the arguments into inputs and options."""
         operation = OPERATIONS[call.name]
-        args = [*call.args, *(value for key, value in call.options if key in _INPUT_KEYWORDS)]
+        args = [*call.args, *_named_inputs(call)]
         options = {key: value for key, value in call.options if key not in _INPUT_KEYWORDS}
         if call.name in ("gemm", "dot") and (len(args) == 3 or DESTINATION in options):
             total = options.pop(DESTINATION, None) or args.pop()
@@ -213,6 +218,13 @@ class Calls:
         return {key: Literal(value, at) for key, value in found.items()}
 
 
+def _named_inputs(call: Call) -> list[Node]:
+    """In the order that their names imply, as for `sub(b=1, a=x)`, or else as they were written."""
+    named = {key: value for key, value in call.options if key in _INPUT_KEYWORDS}
+    ranked = {_INPUT_RANKS[key]: value for key, value in named.items() if key in _INPUT_RANKS}
+    return [ranked[rank] for rank in sorted(ranked)] if len(ranked) == len(named) else [*named.values()]
+
+
 def _asks_to_add(hints: Node) -> bool:
     """An atomic hint changes the result, so it is never passed over as other hints are."""
     atomic = [word for word in hint_words(hints) if word.startswith("atomic")]
@@ -236,6 +248,9 @@ def _renamed(call: Call) -> Call:
     keys = [key for key, _ in options]
     if len(set(keys)) < len(keys):
         raise Mistake(f"`{max(keys, key=keys.count)}` is given twice", "keep one", call.at)
+    if call.name == "permute" and call.args[1:] == (Literal(0, 0), Literal(1, 0)):
+        # An order for all axes, where `transpose(0, 1)` names two to swap.
+        return Call("transpose", (call.args[0], Items(call.args[1:], call.at)), call.at, options)
     return Call(_name_of(call), call.args, call.at, options)
 
 
@@ -254,6 +269,8 @@ def _regrouped(call: Call) -> Call:
         args = (args[0], args[2], args[1])  # two axes to swap, not an order that changes nothing
     if name in ("reshape", "transpose") and len(args) > 2:
         return Call(name, (args[0], Items(args[1:], args[1].at)), at, options)
+    if name == "gather" and len(args) == 3 and isinstance(args[1], Literal):
+        return Call(name, (args[0], args[2], args[1]), at, options)  # PyTorch puts the axis first
     if name == "gelu" and (form := call.option("approximate")):
         return _without(
             Call("gelu_tanh" if word_of(form) == "tanh" else name, args, at, options), "approximate"
@@ -304,6 +321,12 @@ def _split_destination(call: Call) -> tuple[Node, Call]:
 
 
 def _unknown(call: Call) -> Mistake:
+    if call.name == WHERE_METHOD:
+        return Mistake(
+            "`.where` is ambiguous: libraries differ on whether the test or a value stands before the dot",
+            "write `where(test, a, b)`",
+            call.at,
+        )
     guess = did_you_mean(call.name, [*OPERATIONS, *ALIASES])
     return Mistake(
         f"unknown operation `{call.name}`",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
@@ -93,7 +93,18 @@ _WORDS: dict[str, int | float | None] = {
 }  # fmt: skip
 _MODULES = {"np", "numpy", "tl", "torch", "math", "triton", "libdevice", "functional"}
 _MODULE_WORDS = {"pi": math.pi, "e": math.e, "inf": math.inf, "newaxis": None}
+# `F` is PyTorch's module only before one of these, because it is also a good name for a tensor.
+_FUNCTIONAL = {"relu", "relu6", "leaky_relu", "elu", "sigmoid", "hardsigmoid", "silu", "hardswish", "mish",
+               "softplus", "gelu", "tanh", "softmax", "log_softmax"}  # fmt: skip
+# Where a module's default differs from the sketch's: the value, then the keywords that would replace it.
+_MODULE_DEFAULTS = {
+    ("torch", "var"): (1, ("ddof", "correction", "unbiased")),
+    ("torch", "std"): (1, ("ddof", "correction", "unbiased")),
+    ("tl", "cumsum"): (0, ("axis", "dim")),
+    ("tl", "cumprod"): (0, ("axis", "dim")),
+}
 DESTINATION = "dst"
+WHERE_METHOD = ".where"
 
 
 @dataclass(frozen=True)
@@ -172,6 +183,7 @@ class _Builder(Transformer[Token, Any]):
         super().__init__(visit_tokens=False)
         self.base = at
         self.attributes: dict[int, Node] = {}  # by offset: what stands before the dot
+        self.pairs: set[int] = set()  # offsets of the calls that PyTorch would answer with (values, indices)
 
     def at(self, token: Token) -> int:
         return self.base + (token.start_pos or 0)
@@ -186,7 +198,10 @@ class _Builder(Transformer[Token, Any]):
         return Parsed("assert", (condition,))
 
     def assignment(self, *parts: Any) -> Parsed:
-        return Parsed("=", parts[::2])
+        *targets, value = parts[::2]
+        if isinstance(targets[0], Items) and (indices := self._of_pair(value, wants_indices=True)):
+            value = Items((value, indices), value.at)
+        return Parsed("=", (*targets, value))
 
     def update(self, target: Node, sign: Token, value: Node) -> Parsed:
         return Parsed(_BINARY[sign[:-1]], (target, value))
@@ -251,11 +266,22 @@ class _Builder(Transformer[Token, Any]):
         return Slice(start, stop, step, self.at(colon))
 
     def indexed(self, base: Node, *items: Node) -> Node:
+        if items in ((Literal(0, 0),), (Literal(1, 0),)):
+            return self._of_pair(base, items[0] == Literal(1, 0)) or Indexed(base, items, base.at)
         return Indexed(base, items, base.at)
 
+    def _of_pair(self, pair: Node, wants_indices: bool) -> Node | None:
+        """`x.max(dim=1)[0]` is every row's maximum, not the first row's."""
+        if not isinstance(pair, Call) or pair.at not in self.pairs:
+            return None
+        self.pairs.remove(pair.at)
+        return replace(pair, name=f"arg{pair.name.removeprefix('reduce_')}") if wants_indices else pair
+
     def attribute(self, owner: Node, word: Token) -> Node:
+        if word in ("values", "indices") and (part := self._of_pair(owner, word == "indices")):
+            return part
         self.attributes[self.at(word)] = owner
-        if not _is_module(owner):
+        if not _is_module(owner) and (owner, word) != (Name("nn", 0), "functional"):
             return Call(str(word), (owner,), self.at(word))
         if word in _MODULE_WORDS:
             return Literal(_MODULE_WORDS[word], self.at(word))
@@ -277,13 +303,28 @@ class _Builder(Transformer[Token, Any]):
             args += argument.positional if isinstance(argument, _Argument) else [argument]
             options += argument.options if isinstance(argument, _Argument) else []
         owner = self.attributes.pop(function.at, None)
+        module = owner.name if isinstance(owner, Name) and _is_module(owner) else None
         if isinstance(function, Call) and owner is not None:
-            args.insert(0, owner)
+            is_functional = owner == Name("F", 0) and function.name in _FUNCTIONAL
+            if not (is_functional and args and not isinstance(args[0], Literal)):
+                args.insert(0, owner)
+            if function.name == "where":
+                return Call(WHERE_METHOD, tuple(args), function.at, tuple(options))
         elif not isinstance(function, Name):
             return Call("(not a name)", tuple(args), function.at)
         name = function.name
         if owner is not None and name in ("max", "min") and len(args) == 2 and _is_axis(args[1]):
             name = f"reduce_{name}"  # `np.max(x, 1)` and `x.max(1)` name an axis, unlike `max(x, 1)`
+        keys = {key for key, _ in options}
+        may_be_torch = module in (None, "torch") and "keepdims" not in keys
+        if function.name in ("max", "min") and may_be_torch and ("dim" in keys or name != function.name):
+            self.pairs.add(function.at)
+        if default := _MODULE_DEFAULTS.get((module or "", name)):
+            value, keywords = default
+            if name in ("var", "std") and len(args) == 3:
+                options.append(("ddof", args.pop()))  # PyTorch's third argument is `unbiased`
+            elif keys.isdisjoint(keywords) and (module == "torch" or len(args) == 1):
+                options.append((keywords[0], Literal(value, function.at)))
         return Call(name, tuple(args), function.at, tuple(options))
 
 

@@ -61,9 +61,9 @@ def with_directions(
                 if written in events:
                     events[written] += "a" if atomic else "w"
     if tensors and not any(history.strip("r") for history in events.values()):
-        report.error(
-            tensors[-1].at, "the sketch writes no tensor", f"add `store(tile -> {tensors[-1].name}[...])`"
-        )
+        last = tensors[-1].name
+        fix = f"add `store(tile -> {last}[...])`. `{last} + i` is not a pointer: write `{last}[i]`"
+        report.error(tensors[-1].at, "the sketch writes no tensor", fix)
     has_result = any(history.endswith(("w", "a")) for history in events.values())
     directed = []
     for tensor in tensors:

@@ -1485,3 +1485,45 @@ case(
     Y[:] = (q * d) // d + (q * d) % d + (q * 41) % 41 + q // 4.0
     """,
 )
+
+case(
+    "pytorch_values_and_indices",
+    TO_ROWS,
+    lambda x: 4 * x.max(1) + x.min(1) + x.argmax(1) + 2 * x.argmin(1),
+    """
+    T = 4
+    for i in range(0, M, T):
+      x = X[i:i+T, :]
+      low, place = torch.min(x, 1)
+      high = x.max(dim=1)[0] + x.max(-1).values + x.max(1, keepdim=True)[0][:, 0]
+      again = torch.gather(x, 1, x.max(dim=1, keepdim=True)[1])[:, 0]
+      Y[i:i+T] = high + again + low + place + x.min(dim=1).indices + x.max(1)[1]
+    """,
+    T=8,
+)
+
+case(
+    "numpy_maximum_of_the_first_row",
+    ("X[M, N]: f32; Y: f32", MATRIX[1]),
+    lambda x: 2 * x[0].max(),
+    "Y = X.max(axis=1)[0] + np.max(X, 1)[0]",
+)
+
+case(
+    "defaults_of_other_libraries",
+    ("F[M, N]: f32; Y[M, N]: f32", MATRIX[1]),
+    lambda x: x.var(1, ddof=1)[:, None] + 2 * x.std(1)[:, None] + x.cumsum(0) + 2 * softmax(x) + x.clip(0),
+    """
+    x = F.permute(0, 1)
+    spread = torch.var(x, dim=1) + torch.std(x, 1, False) + x.std(1, unbiased=False)
+    shares = F.softmax(x, dim=1) + F.softmax(1)
+    Y[:, :] = spread[:, None] + tl.cumsum(x) + shares + torch.nn.functional.relu(x)
+    """,
+)
+
+case(
+    "named_inputs_in_any_order",
+    VECTOR,
+    lambda x: x - 1 + x.clip(0) + np.arange(1, len(x) + 1),
+    "Y[:] = sub(b=1.0, a=X) + where(x=X, y=0.0, condition=X > 0) + arange(end=N + 1, start=1)",
+)

@@ -45,6 +45,7 @@ def test_catalogue(name):
 
 # These hold a size as a literal, in the sketch or in the formula.
 ONE_SHAPE = {
+    "defaults_of_other_libraries",
     "per_row_broadcast_with_equal_sizes",
     "scatter_add",
     "interleaved_pairs",
