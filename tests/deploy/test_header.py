@@ -100,11 +100,12 @@ def test_a_row_that_is_kept_only_when_another_loop_is_short_limits_the_rule(comm
 
 def test_c_picks_as_python_does_where_everything_fits(command):
     for size, tile_size in [(100, 32), (5000, 1024), (70_000, 3072), (1 << 22, 65536)]:
-        stock(task := task_for("relu", {"N": size}), {"tile_size": tile_size})
+        stock(task := task_for("relu", {"N": size}), {"tile_size": tile_size, "lock_step": size == 70_000})
     shapes = [{"N": 5000}, *some_shapes(task, 100, 28)]
     expected = [tuner_pick.config for tuner_pick in python_picks(command, shapes)]
     assert [pick[0] for pick in dispatch(command, task, shapes)] == expected
-    assert dispatch(command, task, [{"N": 5000}, {"N": 0}], 300) == [({"tile_size": 32}, False, 256), None]
+    smallest = {"tile_size": 32, "lock_step": False}
+    assert dispatch(command, task, [{"N": 5000}, {"N": 0}], 300) == [(smallest, False, 256), None]
     if shutil.which("c++"):
         subprocess.run(["c++", "-std=c++11", *STRICT, "-fsyntax-only", "-x", "c++", "main.c"], check=True)
 

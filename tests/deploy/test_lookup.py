@@ -7,6 +7,8 @@ import pytest
 
 import tuner
 from tests.deploy.stock import stock, task_for
+from tuner.compiler.schedule import schedule
+from tuner.simulator.simulate import simulate
 
 # Written by the first release. Later ones must read it, so it is never made again.
 FORMAT_1 = Path(__file__).with_name("format1.json")
@@ -67,6 +69,30 @@ def test_tiles_are_resized_to_cut_the_shape_evenly_while_they_fit(command):
     pick = tuner.lookup("b.json", "matmul", shape=cube(8192))
     assert (pick.config, pick.resized) == ({"m0": 512, "n0": 512, "k0": 128}, False)
     assert tuner.lookup("b.json", "whole", shape={"N": 4096}).config == {"tile": 64}
+
+
+def simulated_us(shape, config):
+    task = task_for("matmul", shape)
+    return simulate(schedule(task, config), task.arch).time_us
+
+
+@pytest.mark.parametrize(("target", "rival_us", "threads"), [("sim", 1, 4), ("sim", 10, 1), ("device", 1, 1)])
+def test_a_further_config_can_win_by_its_own_time_of_the_same_kind(command, target, rival_us, threads):
+    near, far = {"m0": 64, "threads": 1}, {"m0": 64, "threads": 4}
+    stock(task_for("matmul", cube(512)), near, simulated_us(cube(512), near), target)
+    stock(task_for("matmul", cube(1024)), far, rival_us * simulated_us(cube(1024), far))
+    command("export", "-o", "b.json")
+    assert tuner.lookup("b.json", "matmul", shape=cube(576)).config["threads"] == threads
+    assert tuner.lookup("b.json", "matmul", shape=cube(576), resize=False).config == near
+    assert tuner.lookup("b.json", "matmul", shape=cube(512)).config == near
+
+
+def test_a_tile_of_one_row_is_not_taken_for_no_tile(command):
+    stock(task_for("matmul", {"M": 1, "N": 2048, "K": 2048}), {"m0": 1})
+    stock(task_for("matmul", {"M": 16, "N": 512, "K": 1024}), {"m0": 16})
+    command("export", "-o", "b.json")
+    pick = tuner.lookup("b.json", "matmul", shape={"M": 16, "N": 2048, "K": 2048}, resize=False)
+    assert pick.config == {"m0": 16}
 
 
 def test_vtcm_is_worked_out_at_the_shape_asked_for(command):

@@ -14,7 +14,7 @@ from sketches.sketch import Sketch
 from tuner.architecture import Architecture
 from tuner.deploy.bundle import Bundle, Entry
 from tuner.deploy.names import c_string, identifier
-from tuner.deploy.nearness import TRIPS_POWER, tile_sizes
+from tuner.deploy.nearness import RAGGED_POWER, tile_sizes, trips_powers
 from tuner.deploy.picking import bundled_sketch, default_budget
 from tuner.deploy.reach import Reach, reaches
 from tuner.task import Task
@@ -55,7 +55,7 @@ def c_header(bundle: Bundle) -> str:
         _TEMPLATE.read_text(), trim_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined
     )
     digest = hashlib.sha256(bundle.to_bytes()).hexdigest()[:12].upper()
-    return template.render(digest=digest, functions=functions.values(), trips_power=TRIPS_POWER)
+    return template.render(digest=digest, functions=functions.values(), ragged_power=RAGGED_POWER)
 
 
 def _function(sketch: Sketch, arch: Architecture, entries: Sequence[Entry]) -> _Function:
@@ -64,9 +64,10 @@ def _function(sketch: Sketch, arch: Architecture, entries: Sequence[Entry]) -> _
     numbers = {key: number for number, key in enumerate(configs)}
     rules = []
     for entry, reach, exact in _coverage(sketch, arch, entries):
-        tiles = tile_sizes(sketch, entry.config)
+        tiles, powers = tile_sizes(sketch, entry.config), trips_powers(sketch, entry.config)
         axes = ", ".join(
-            f"{{{entry.shape[s]}, {tiles[s]}, {reach.step[s]}, {reach.most[s]}}}" for s in sketch.symbols
+            f"{{{entry.shape[s]}, {tiles[s]}, {powers[s]}, {reach.step[s]}, {reach.most[s]}}}"
+            for s in sketch.symbols
         )
         budget_bytes = default_budget([other for other in entries if other.shape == entry.shape])
         rules.append(_Rule(numbers[config_key(entry.config)], exact, reach.vtcm_bytes, budget_bytes, axes))

@@ -13,7 +13,10 @@ from sketches.syntax import Name
 from tuner.compiler.legalize import HMX_BLOCK
 from tuner.compiler.routine import VECTOR_BYTES
 
-TRIPS_POWER = 4  # how much more a change in the count of tiles matters than a change in size
+# How much each of these matters, beside a change in size.
+TRIPS_POWER = 2  # a change in the count of tiles
+LOCK_STEP_TRIPS_POWER = 8  # the same when each thread takes whole tiles, so that another count idles some
+RAGGED_POWER = 4  # a last tile that is mostly empty
 
 Shape = Mapping[str, int]
 
@@ -29,14 +32,24 @@ def tile_sizes(sketch: Sketch, config: Config) -> dict[str, int]:
     return sizes
 
 
-def remoteness(shape: Shape, tuned: Shape, tiles: Mapping[str, int]) -> float:
+def trips_powers(sketch: Sketch, config: Config) -> dict[str, int]:
+    """For each symbol; 0 if no tile cuts it."""
+    power = LOCK_STEP_TRIPS_POWER if config.get("lock_step") else TRIPS_POWER
+    cut = {symbol for constant in sketch.constants for symbol, _ in _cuts(sketch, constant)}
+    return {symbol: power if symbol in cut else 0 for symbol in sketch.symbols}
+
+
+def remoteness(sketch: Sketch, config: Config, tuned: Shape, shape: Shape) -> float:
     """From 1 upwards. The C header does the same sums in the same order, and so ranks configs alike."""
+    tiles, powers = tile_sizes(sketch, config), trips_powers(sketch, config)
     product = 1.0
-    for symbol, size in shape.items():
-        product *= _ratio(size, tuned[symbol])
-        trips = _ratio(_ceil(size, tiles[symbol]), _ceil(tuned[symbol], tiles[symbol]))
-        for _ in range(TRIPS_POWER if tiles[symbol] > 1 else 0):
-            product *= trips
+    for symbol in sketch.symbols:
+        size, tile = shape[symbol], tiles[symbol]
+        trips = _ceil(size, tile)
+        factors = [_ratio(size, tuned[symbol])]
+        factors += [_ratio(trips, _ceil(tuned[symbol], tile))] * powers[symbol]
+        factors += [_ratio(trips * tile, size)] * (RAGGED_POWER if trips > 1 else 0)
+        product = math.prod(factors, start=product)
     return product
 
 

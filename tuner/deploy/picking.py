@@ -18,7 +18,8 @@ from tuner.compiler.mlir import hexagon_options
 from tuner.compiler.schedule import schedule
 from tuner.deploy.bundle import Bundle, Entry, read_bundle
 from tuner.deploy.fit import needed_bytes
-from tuner.deploy.nearness import remoteness, resized, tile_sizes
+from tuner.deploy.nearness import remoteness, resized
+from tuner.deploy.shortlist import most_promising
 from tuner.errors import RunError
 from tuner.outcome import Timing
 from tuner.task import Task
@@ -141,14 +142,17 @@ def _pick(
     budget_bytes = budget_bytes or default_budget([e for e in entries if e.shape == shape] or entries)
     task = Task(sketch, shape, bundle.architectures[arch].architecture(arch), budget_bytes)
     needs, refusals = list[int](), list[str]()
-    for entry, config in _candidates(entries, sketch, shape, resize):
+    candidates = _candidates(entries, sketch, shape, resize)
+    for at, (entry, config) in enumerate(candidates):
         try:
-            vtcm_bytes = needed_bytes(task, config)
-            if vtcm_bytes <= budget_bytes:
-                return _picked(task, entry, config, vtcm_bytes)
-            needs.append(vtcm_bytes)
+            needs.append(needed_bytes(task, config))
         except InputError as error:
             refusals.append(str(error))
+            continue
+        if needs[-1] <= budget_bytes:
+            if resize and entry.shape != shape:
+                entry, config = most_promising(task, candidates[at:])
+            return _picked(task, entry, config)
     if needs:
         cause = f"the smallest needs {min(needs):,} bytes of VTCM, and the budget is {budget_bytes:,}"
     else:
@@ -181,7 +185,8 @@ def _candidates(
     """Each config once: this shape's own first, then those of the most similar shapes."""
 
     def order(entry: Entry) -> tuple[float, int, float]:
-        return remoteness(shape, entry.shape, tile_sizes(sketch, entry.config)), entry.rank, entry.time_us
+        distance = 0 if entry.shape == shape else remoteness(sketch, entry.config, entry.shape, shape)
+        return distance, entry.rank, entry.time_us
 
     firsts: dict[ConfigKey, tuple[Entry, Config]] = {}
     for entry in sorted(entries, key=order):
@@ -191,7 +196,7 @@ def _candidates(
     return list(firsts.values())
 
 
-def _picked(task: Task, entry: Entry, config: Config, vtcm_bytes: int) -> Pick:
+def _picked(task: Task, entry: Entry, config: Config) -> Pick:
     exact = entry.shape == task.shape
     return Pick(
         sketch=task.sketch.name,
@@ -200,7 +205,7 @@ def _picked(task: Task, entry: Entry, config: Config, vtcm_bytes: int) -> Pick:
         vtcm_budget_bytes=task.vtcm_budget_bytes,
         config=dict(config),
         hexagon_options=hexagon_options(schedule(task, config)),
-        vtcm_bytes=vtcm_bytes,
+        vtcm_bytes=needed_bytes(task, config),
         exact=exact,
         tuned_shape=dict(entry.shape),
         resized=config != entry.config,

@@ -1,0 +1,36 @@
+"""Chooses among the configs of the nearest tuned shapes, by how each is expected to fare at a new shape."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from search_spaces.knobs import Config
+from sketches.errors import InputError
+from tuner.compiler.schedule import schedule
+from tuner.deploy.bundle import Entry
+from tuner.deploy.fit import fitting_bytes
+from tuner.simulator.errors import CannotSimulate
+from tuner.simulator.rough import rough_time_us
+from tuner.task import Task
+
+SHORTLIST = 12  # configs, which is six shapes' both resized and as tuned
+
+
+def most_promising(task: Task, nearest_first: Sequence[tuple[Entry, Config]]) -> tuple[Entry, Config]:
+    """The first is known to fit, and stays unless another with the same kind of time promises more."""
+    first, *others = nearest_first
+    rivals = [(entry, config) for entry, config in others if entry.rank == first[0].rank][: SHORTLIST - 1]
+    rivals = [(entry, config) for entry, config in rivals if fitting_bytes(task, config) is not None]
+    if not rivals:
+        return first
+    return min([first, *rivals], key=lambda candidate: _expected_us(task, *candidate))
+
+
+def _expected_us(task: Task, entry: Entry, config: Config) -> float:
+    """The model only scales the entry's own time, so what a board showed of a config still counts."""
+    try:
+        then_us = rough_time_us(schedule(replace(task, shape=entry.shape), entry.config), task.arch)
+        now_us = rough_time_us(schedule(task, config), task.arch)
+    except (InputError, CannotSimulate):
+        return math.inf
+    return entry.time_us * now_us / then_us if then_us else math.inf
