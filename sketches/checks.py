@@ -162,7 +162,7 @@ def _report_read(read: UnwrittenRead, report: Reporter) -> None:
 
 
 def _report_race(race: Race, report: Reporter) -> None:
-    fix = "allocate it inside the loop, or remove the loop's `parallel` hint"
+    fix = 'allocate it inside the loop, store a sum with "atomic_add", or remove the `parallel` hint'
     if isinstance(race.array, Tensor):
         fix = 'give each iteration its own part, store with "atomic_add", or remove the `parallel` hint'
     report.error(
