@@ -3,12 +3,13 @@
 import itertools
 
 import numpy as np
+from scipy import stats
 
-from benchmarks.recorded import curve, our_times, print_table, recordings, with_interval
+from benchmarks.recorded import curve, our_times, print_table, recordings
 from tuner.replay import as_history
 from tuner.search.records import Settings
 
-SEEDS = 5
+SEEDS = 10
 CHECKPOINTS = (25, 100)
 AMD = ("mi250x", "w6600", "w7800")  # the other GPUs are NVIDIA's
 
@@ -27,6 +28,12 @@ def pairs() -> list[tuple[str, str]]:
 
 def makers(source: str, target: str) -> str:
     return "same" if source.endswith(AMD) == target.endswith(AMD) else "different"
+
+
+def with_interval(runs: np.ndarray) -> str:
+    """For pairs x seeds. Pairs that search one table share their luck, so a seed's mean is one sample."""
+    means = runs.mean(axis=0)
+    return f"{means.mean():.3f} ± {stats.t.ppf(0.975, len(means) - 1) * stats.sem(means):.3f}"
 
 
 def main() -> None:

@@ -11,12 +11,12 @@ NOISE = Noise(spread=0.05, outliers=0.05)
 
 
 def compare(recording, seed: int) -> tuple[float, bool]:
-    """How much slower the noisy pick truly is, and whether its interval holds its true time."""
+    """How much slower the noisy pick truly is, if at all, and whether its interval holds its true time."""
     clean_us = min(filter(None, our_times(recording, Settings(seed=seed, batch=1))))
     noisy = replay(recording, Settings(seed=seed, batch=1), noise=NOISE)
     true_us = recording.entry(noisy.best.config).time_us
     low_us, high_us = noisy.interval_us
-    return true_us / clean_us - 1, low_us <= true_us <= high_us
+    return max(0.0, true_us / clean_us - 1), low_us <= true_us <= high_us
 
 
 def main() -> None:
@@ -25,8 +25,9 @@ def main() -> None:
     rows = []
     for name, results in runs.items():
         loss, covered = np.array(results).T
-        rows.append([name, f"{loss.mean():+.1%}", f"{np.mean(loss <= 0.02):.0%}", f"{covered.mean():.0%}"])
-    print_table(["Table", "Mean loss", "Runs within 2%", "Intervals that hold the true time"], rows)
+        shares = np.mean(loss <= 0.02), covered.mean()
+        rows.append([name, f"{loss.mean():.1%}", f"{loss.max():.1%}", *(f"{each:.0%}" for each in shares)])
+    print_table(["Table", "Mean loss", "Worst", "Runs within 2%", "Intervals that hold the true time"], rows)
 
 
 if __name__ == "__main__":
