@@ -21,7 +21,7 @@ from tuner.targets.sim import SimTarget
 from tuner.task_space import task_space
 from tuner.workers import jobs
 
-SEEDS = 3
+SEEDS = 10
 # M, N, K; the VTCM budget; and the task whose results serve as its history.
 TASKS = {
     "1024³": ((1024, 1024, 1024), None, "512 x 768 x 2048, 256 KiB"),
