@@ -29,7 +29,7 @@ TUNED = [
     (2048, 2048, 512),
 ]
 OTHERS, SEED = 30, 0
-TRIALS, MEASUREMENTS = 40, 30
+TRIALS, FEW_TRIALS = 200, 40
 LARGEST_PRODUCT = 2**31  # so that checking a winner on the host takes seconds
 
 Sizes = tuple[int, int, int]
@@ -54,19 +54,18 @@ def spelt(sizes: Sizes) -> str:
     return " x ".join(map(str, sizes))
 
 
-def tune(sizes: Sizes, results: Path, effort: int = 1) -> float:
-    budget = {"trials": effort * TRIALS, "measurements": effort * MEASUREMENTS}
-    tuning = tuner.tune("matmul", shape=named(sizes), workers=0, results=results, **budget)
+def tune(sizes: Sizes, results: Path, trials: int) -> float:
+    tuning = tuner.tune("matmul", shape=named(sizes), workers=0, results=results, trials=trials)
     assert tuning.best is not None and tuning.best.time_us is not None
     print(sizes, f"{tuning.best.time_us:.1f} us", flush=True)
     return tuning.best.time_us
 
 
-def tuned_bundle(results: Path, effort: int) -> Path:
-    bundle = results / f"bundle-{effort}.json"
+def tuned_bundle(results: Path, trials: int) -> Path:
+    bundle = results / "bundle.json"
     if not bundle.exists():
         for sizes in TUNED:
-            tune(sizes, results, effort)
+            tune(sizes, results, trials)
         assert cli.main(["export", "-o", str(bundle), "--results", str(results)]) == 0
     return bundle
 
@@ -93,22 +92,23 @@ The aim is a mean within 10% of tuning each shape directly. `--no-resize` ranks 
 
 | | Budget of a tuned shape | Pick | Mean | Median | Worst |
 |---|---|---|---|---|---|
-| A | That of a direct search | `lookup` | {figures[0]} |
-| B | That of a direct search | `lookup --no-resize` | {figures[1]} |
-| C | Twice that | `lookup` | {figures[2]} |
-| D | Twice that | `lookup --no-resize` | {figures[3]} |
+| A | {TRIALS} trials | `lookup` | {figures[0]} |
+| B | {TRIALS} trials | `lookup --no-resize` | {figures[1]} |
+| C | {FEW_TRIALS} trials | `lookup` | {figures[2]} |
+| D | {FEW_TRIALS} trials | `lookup --no-resize` | {figures[3]} |
 
 ## Method
 
-The bundled `matmul` is tuned at {len(TUNED)} shapes, starting cold, and exported. Then {OTHERS} other shapes
-are tuned directly, each starting from all the searches before it. Every search has a small budget:
-{TRIALS} trials, of which {MEASUREMENTS} are timed. Longer direct searches would widen the gap.
+The bundled `matmul` is tuned at {len(TUNED)} shapes in an empty store, and exported. Then {OTHERS} other
+shapes are tuned directly with {TRIALS} trials, each starting from all the searches before it.
+A pick is no better than the config it comes from, so C and D use a bundle made with fewer trials.
 
-A pick is no better than the config it comes from. For C and D, the {len(TUNED)} searches carry on to
-twice the budget, in a store that holds nothing of the other shapes. The direct searches are not repeated.
+`lookup` ranks its shortlist with a rough form of the simulator that judges it here, so expect it to do
+less well on a board. Resizing can also lose: new tile sizes give new code, which LLVM may pack less tightly,
+and the rough form cannot see that.
 
 The other shapes are drawn log-uniformly with seed {SEED}: M from 8 to 2048, N and K multiples of 64 from 128
-to 4096, and at most 2^31 multiply-adds. The rule for picking was chosen on shapes drawn with another seed.
+to 4096, and at most 2^31 multiply-adds. The rule for picking was chosen on shapes drawn with other seeds.
 
 Tuned (M x N x K): {", ".join(map(spelt, TUNED))}.
 
@@ -122,13 +122,13 @@ def main() -> None:
     parser.add_argument("--work", type=Path, help="a folder to keep the stores in, so that a run can resume")
     with tempfile.TemporaryDirectory() as scratch:
         work = parser.parse_args().work or Path(scratch)
-        first = tuned_bundle(work / "tuned", 1)
+        first = tuned_bundle(work / "tuned", TRIALS)
         if not (work / "direct").exists():
             merge(work / "direct", work / "tuned")
-        direct_us = {sizes: tune(sizes, work / "direct") for sizes in other_shapes(SEED)}
+        direct_us = {sizes: tune(sizes, work / "direct", TRIALS) for sizes in other_shapes(SEED)}
         losses = [
             [picked_us(bundle, sizes, resize) / time_us - 1 for sizes, time_us in direct_us.items()]
-            for bundle in (first, tuned_bundle(work / "tuned", 2))
+            for bundle in (first, tuned_bundle(work / "hasty", FEW_TRIALS))
             for resize in (True, False)
         ]
     PAGE.write_text(page(direct_us, losses))
