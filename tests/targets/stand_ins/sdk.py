@@ -95,7 +95,8 @@ def _build_environment(folder, checkout, python, later):
     where = "import sysconfig; print(sysconfig.get_path('purelib'))"
     subprocess.run([python, "-m", "venv", "--without-pip", folder], check=True)
     packages = Path(subprocess.check_output([folder / "bin/python", "-c", where], text=True).strip())
-    (packages / "torch.pth").write_bytes(subprocess.check_output([python, "-c", where]))
+    where_torch = "import os, torch; print(os.path.dirname(torch.__path__[0]))"  # Debian's is not in purelib
+    (packages / "torch.pth").write_bytes(subprocess.check_output([python, "-c", where_torch]))
 
     backend = packages / "triton/backends/qcom_hexagon_backend"
     shutil.copytree(checkout / "qcom_hexagon_backend/backend", backend)
